@@ -1,0 +1,3 @@
+from nestsave.cli import main
+
+main(prog_name="nestsave")

@@ -1,0 +1,134 @@
+"""Save a tree."""
+
+import collections
+import dataclasses
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nestsave.errors import UnsupportedTypeError, about
+from nestsave.progress import Progress, metered
+from nestsave.store import commit, names, plan
+from nestsave.store.writer import Options, Writer
+from nestsave.tensors import libraries
+from nestsave.tensors.source import Source
+from nestsave.tree import paths, tables
+from nestsave.tree.erase import erase, raise_refusals
+from nestsave.tree.nodes import PLAIN, TENSOR, Tree
+from nestsave.tree.paths import Paths
+from nestsave.tree.select import Patterns
+from nestsave.tree.select import select as selected
+
+
+def save(
+    path: str | os.PathLike[str],
+    state: Any,
+    *,
+    select: Patterns | None = None,
+    compression: str | None = None,
+    level: int | None = None,
+    chunk_bytes: int | None = None,
+    metadata: Mapping[Any, Any] | None = None,
+    durable: bool = True,
+    threads: int | None = None,
+    progress: Progress = None,
+) -> None:
+    """Write `state` to `path`, replacing any file there in one step.
+
+    Args:
+        select: Patterns for the paths to keep; the rest is left out.
+        compression: `"zstd"`, or None.
+        level: A zstd level from 1 to 22. The default is tuned for weights, and is faster than any of them.
+        chunk_bytes: The largest block, which is the unit of checksums, compression and partial reads.
+        metadata: A mapping of values without tensors, which `open` and `inspect` show.
+        durable: Whether to wait until the file would survive a power cut.
+        threads: How many threads move bytes.
+        progress: False for no bar on a terminal, or a function of bytes done and bytes in all.
+    """
+    check_path(path, "save(path, state)")
+    options = Options(compression, level, chunk_bytes, durable, threads)
+    with about(path):
+        write(path, gather(selected(erase(state), select), erase_metadata(metadata)), options, progress)
+
+
+def check_path(path: Any, usage: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"the path must be a str or a PathLike, not {type(path).__name__}; the order is {usage}")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that goes into a file. The payload of a tensor node is a position in `sources`."""
+
+    tree: Tree
+    metadata: Tree
+    sources: list[Source]
+
+    @cached_property
+    def _finder(self) -> Paths:
+        return Paths(self.tree)
+
+    @cached_property
+    def _by_tensor(self) -> tuple[Any, Any]:
+        numbers = np.array(list(map(self.tree.payloads.__getitem__, self.tree.tensors)))
+        order = np.argsort(numbers, kind="stable")
+        return numbers[order], np.array(self.tree.tensors)[order]
+
+    def nodes(self, tensor: int) -> list[int]:
+        numbers, nodes = self._by_tensor
+        return nodes[numbers.searchsorted(tensor) : numbers.searchsorted(tensor, "right")].tolist()
+
+    def paths(self, tensor: int) -> list[str]:
+        found = (self._finder.of(node, names.DEEPEST) for node in self.nodes(tensor)[: names.MOST])
+        return [paths.join(path) for path in found if path]
+
+    def describe(self, tensor: int) -> str:
+        return self._finder.describe(self.nodes(tensor)[0], "the state")
+
+
+def erase_metadata(metadata: Mapping[Any, Any] | None) -> Tree:
+    if not isinstance(metadata, Mapping | None):
+        raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
+    tree = erase({"metadata": dict(metadata or {})})
+    raise_refusals(tree)
+    types = tree.types.copy()
+    for node in tree.tensors:
+        if type(tree.payloads[node]) not in (str, bytes):
+            where = Paths(tree).describe(node)
+            raise UnsupportedTypeError(f"{where} is a tensor; use .item() or .tolist(), or put it in the state")
+        types[node] = tree.schema.index(PLAIN)
+    return Tree(tree.schema, types[1:], tree.payloads[1:])
+
+
+def gather(tree: Tree, metadata: Tree) -> Contents:
+    """Number the distinct tensors of an erased tree, and find their bytes."""
+    raise_refusals(tree)
+    payloads = tree.payloads.copy()
+    sources: list[Source] = []
+    for library in dict.fromkeys(origin.kind for origin in tree.schema if origin.core == TENSOR):
+        if not (nodes := tree.where(lambda origin: origin[:2] == (TENSOR, library))):  # noqa: B023
+            continue
+        adapter, tensors = libraries.adapter(library), list(map(payloads.__getitem__, nodes))
+        identities = adapter.identities(tensors)
+        numbers: Any = range(len(sources), len(sources) + len(nodes))
+        if len(set(identities)) < len(identities):
+            distinct: dict[Hashable, Any] = dict(zip(identities, tensors))
+            numbers = map(dict(zip(distinct, numbers)).__getitem__, identities)
+            tensors = list(distinct.values())
+        sources += adapter.sources(tensors)
+        collections.deque(map(payloads.__setitem__, nodes, numbers), 0)
+    return Contents(dataclasses.replace(tree, payloads=payloads), metadata, sources)
+
+
+def write(path: str | os.PathLike[str], contents: Contents, options: Options, progress: Progress) -> None:
+    try:
+        planned = plan.plan(contents.sources, options.block_bytes, options.compression is not None)
+    except plan.RefusedTensorError as error:
+        raise UnsupportedTypeError(f"cannot save {contents.describe(error.tensor)}: {error}") from None
+    schema, nodes = tables.encode(contents.tree, contents.metadata)
+    with metered(progress, "Saving") as meter, commit.replacing(path, durable=options.durable) as file:
+        Writer(file, planned, contents.paths, options).write(schema, nodes, meter)

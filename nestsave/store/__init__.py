@@ -1,0 +1,1 @@
+"""Bytes: the header, the index, the HDF5 layout, codecs, parallel reads and writes, and commits."""

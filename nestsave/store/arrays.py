@@ -1,0 +1,165 @@
+"""Read whole tensors, or regions of one, as host arrays."""
+
+import errno
+import functools
+import itertools
+import math
+import mmap
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from nestsave.progress import Meter
+from nestsave.store.index import Block, Form
+from nestsave.store.reader import Reader, Request
+from nestsave.store.workers import Scratch
+from nestsave.tensors import dtypes, memory, regions
+from nestsave.tensors.dtypes import Array
+
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+
+class _Run(NamedTuple):
+    """One tensor, or several of one form that are neighbours in one block."""
+
+    form: Form
+    length: int
+    start: int
+    nbytes: int
+
+
+def read_tensors(
+    reader: Reader, tensors: Array, *, mapped: bool, verify: bool, threads: int | None, meter: Meter
+) -> list[Array]:
+    """An array for each tensor number. A number that is listed twice gives the same array."""
+    index = reader.index
+    wanted = np.zeros(len(index.tensor_forms), bool)
+    wanted[tensors] = True
+    order = np.flatnonzero(wanted)
+    order = order[np.argsort(index.tensor_starts[order], kind="stable")]
+    runs = _runs(reader, order)
+
+    mapping = _Mapping(reader)
+    vectors = [mapping.view(run.start, run.nbytes) if mapped else None for run in runs]
+    request = Request()
+    unmapped = [number for number, vector in enumerate(vectors) if vector is None]
+    for number, vector in zip(unmapped, memory.allocate([runs[number].nbytes for number in unmapped])):
+        vectors[number] = vector
+        reader.want(request, runs[number].start, vector)
+    if verify and mapping.blocks:
+        reader.each_block(mapping.blocks, mapping.is_sound, threads, meter)
+    reader.read(request, verify=verify, threads=threads, meter=meter)
+
+    arrays = list(itertools.chain.from_iterable(map(_split, runs, vectors)))
+    return list(map(arrays.__getitem__, _inverse(order, len(wanted))[tensors].tolist()))
+
+
+def _inverse(order: Array, count: int) -> Array:
+    positions = np.zeros(count, np.int64)
+    positions[order] = np.arange(len(order))
+    return positions
+
+
+def _runs(reader: Reader, order: Array) -> list[_Run]:
+    index = reader.index
+    forms, starts, sizes = index.tensor_forms[order], index.tensor_starts[order], index.tensor_sizes[order]
+    stops = starts + sizes
+    first = np.ones(len(order), bool)
+    first[1:] = (
+        (forms[1:] != forms[:-1])
+        | (starts[1:] != stops[:-1])
+        | (index.block_at(stops[1:] - 1) != index.block_at(starts[:-1]))
+    )
+    heads = np.flatnonzero(first)
+    lengths = np.diff(heads, append=len(order))
+    columns = (column.tolist() for column in (lengths, starts[heads], lengths * sizes[heads]))
+    return list(map(_Run, map(index.forms.__getitem__, forms[heads].tolist()), *columns))
+
+
+def _split(run: _Run, vector: Array | None) -> list[Array]:
+    dtype, shape = run.form
+    if not run.nbytes:
+        return [np.ndarray(shape, dtype) for _ in range(run.length)]
+    if run.length > 1 and 0 < len(shape) < 32:
+        return list(np.ndarray((run.length, *shape), dtype, vector))
+    return [np.ndarray(shape, dtype, vector, at) for at in range(0, run.nbytes, run.nbytes // run.length)]
+
+
+class _Mapping:
+    """Copy-on-write views of a reader's files."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._files: dict[int, Array | None] = {}
+        self.blocks: set[int] = set()
+
+    def view(self, start: int, length: int) -> Array | None:
+        """A run of the stream, if it lies in a file as it is."""
+        index = self._reader.index
+        parts = list(index.blocks_over(start, start + length))
+        blocks = [index.block(number) for number, *_ in parts]
+        places = {(block.file, block.offset + low - at) for block, (_, low, _, at) in zip(blocks, parts)}
+        if len(places) != 1 or not all(block.verbatim for block in blocks):
+            return None
+        ((file, offset),) = places
+        if (contents := self._contents(file)) is None:
+            return None
+        self.blocks.update(number for number, *_ in parts)
+        return contents[offset : offset + length]
+
+    def is_sound(self, _: int, block: Block, __: Scratch) -> bool:
+        contents = self._files[block.file]
+        assert contents is not None
+        return xxh3_128_digest(contents[block.offset : block.offset + block.length].data) == block.checksum
+
+    def _contents(self, file: int) -> Array | None:
+        if file not in self._files:
+            descriptor = self._reader.file(file).fileno()
+            try:
+                if sys.platform == "win32":
+                    mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
+                else:
+                    # Without NORESERVE, Linux refuses a private mapping that is larger than memory.
+                    mapping = mmap.mmap(descriptor, 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+                self._files[file] = np.frombuffer(mapping, np.uint8)
+            except OSError as error:
+                if error.errno not in (errno.ENODEV, errno.ENOSYS, errno.ENOTSUP):
+                    raise
+                self._files[file] = None
+        return self._files[file]
+
+
+def want_region(reader: Reader, request: Request, tensor: int, region: regions.Region, out: Array) -> None:
+    """Add to a request the blocks that a region of a tensor touches. `out` has its extent, and any strides."""
+    if not out.nbytes:
+        return
+    dtype, shape = reader.index.form(tensor)
+    width, start = dtype.itemsize, int(reader.index.tensor_starts[tensor])
+    first, last = regions.bounds(shape, region)
+    if last - first == out.size and out.flags.c_contiguous:
+        reader.want(request, start + first * width, dtypes.as_bytes(out))
+        return
+    values: Any = out.view(dtypes.opaque(width))
+    for block, low, high, at in reader.index.blocks_over(start + first * width, start + last * width):
+        element = first + at // width
+        for box, run in regions.cover(shape, element, element + (high - low) // width):
+            if shared := regions.overlap(box, region):
+                target = values[(*regions.slices(shared[1]), ...)]
+                copy = functools.partial(_copy, regions.extent(box), regions.slices(shared[0]), target)
+                request.add(block, low + run.start * width, low + run.stop * width, copy)
+
+
+def _copy(extent: dtypes.Shape, part: tuple[slice, ...], target: Array, data: Array) -> None:
+    target[...] = data.view(target.dtype).reshape(extent)[part]
+
+
+def read_region(reader: Reader, tensor: int, region: regions.Region, *, threads: int | None = None) -> Array:
+    dtype, extent = reader.index.form(tensor).dtype, regions.extent(region)
+    nbytes = math.prod(extent) * dtype.itemsize
+    (out,) = _split(_Run(Form(dtype, extent), 1, 0, nbytes), *memory.allocate([nbytes]))
+    request = Request()
+    want_region(reader, request, tensor, region, out)
+    reader.read(request, verify=True, threads=threads, meter=Meter())
+    return out

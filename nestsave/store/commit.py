@@ -1,0 +1,124 @@
+"""Replace a file in one step, so that a reader sees the old contents or the new."""
+
+import errno
+import io
+import itertools
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from xxhash import xxh3_64_hexdigest
+
+if sys.platform != "win32":
+    import fcntl
+
+_SUFFIX = ".nestsave-tmp"
+_SEARCHED = 10_000  # entries of a directory, so that a save into a huge one stays quick
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.FileIO]:
+    """A new file that takes the place of `path` if the block ends without an error, and vanishes otherwise."""
+    target = os.path.realpath(os.path.expanduser(path))
+    directory, name = os.path.split(target)
+    prefix = f".{xxh3_64_hexdigest(os.fsencode(name))}."
+    temporary = ""
+    try:
+        old = _replaceable(target)
+        clear_leftovers(directory, prefix)
+        file = None
+        while file is None:
+            temporary = os.path.join(directory, f"{prefix}{os.urandom(8).hex()}{_SUFFIX}")
+            file = _claim(temporary, 0o666 if old is None else 0o600)
+        with file:
+            yield file
+            if old is not None:
+                _inherit(temporary, old)
+            if durable:
+                os.fsync(file.fileno())
+            # Network file systems report a failed write on close. Closing a copy asks for that, and keeps the lock.
+            os.close(os.dup(file.fileno()))
+            if sys.platform == "win32":
+                file.close()
+            os.replace(temporary, target)
+        if durable:
+            sync_directory(directory)
+    except BaseException as error:
+        with suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(error, OSError) and error.filename in (temporary, target, directory):
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+
+
+def sync_directory(directory: str) -> None:
+    """A rename lasts through a power cut only once its directory is synced."""
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+    except PermissionError:  # Windows, or a directory that may be written and not listed
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def clear_leftovers(directory: str, prefix: str = ".") -> None:
+    """Remove the temporary files of killed saves. A running save holds a lock on its own."""
+    with suppress(OSError), os.scandir(directory) as entries:
+        for entry in itertools.islice(entries, _SEARCHED):
+            if entry.name.startswith(prefix) and entry.name.endswith(_SUFFIX) and entry.is_file(follow_symlinks=False):
+                with suppress(OSError), io.FileIO(entry.path, "r+") as file:
+                    if _lock(file):
+                        os.unlink(entry.path)
+
+
+def _lock(file: io.FileIO) -> bool:
+    """Whether the file system has locks. Raises `BlockingIOError` if another process holds this one."""
+    if sys.platform == "win32":
+        return False
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        return False
+    return True
+
+
+def _claim(temporary: str, mode: int) -> io.FileIO | None:
+    """Create and lock a file, unless another save takes it for a leftover between the two."""
+    file = io.FileIO(temporary, "x", opener=lambda name, flags: os.open(name, flags, mode))
+    with suppress(BlockingIOError):
+        if not _lock(file) or os.path.exists(temporary):
+            return file
+    file.close()
+    return None
+
+
+def _replaceable(target: str) -> os.stat_result | None:
+    try:
+        old = os.stat(target)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(old.st_mode):
+        raise IsADirectoryError(errno.EISDIR, "Is a directory; give the path of a file", target)
+    if not stat.S_ISREG(old.st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file", target)
+    if not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
+    return old
+
+
+def _inherit(temporary: str, old: os.stat_result) -> None:
+    if sys.platform != "win32":
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):  # each needs a privilege that the user may lack
+                os.chown(temporary, owner, group)
+    with suppress(OSError):  # the file system has no modes
+        os.chmod(temporary, stat.S_IMODE(old.st_mode))

@@ -1,0 +1,51 @@
+"""Read and write at given offsets of one open file, from many threads."""
+
+import io
+import os
+import threading
+from contextlib import suppress
+from typing import Any
+
+from nestsave.errors import CorruptFileError
+
+_POSITIONAL = hasattr(os, "preadv")
+_SEEK = threading.Lock()
+
+
+def read_into(file: io.FileIO, offset: int, out: Any) -> None:
+    view = memoryview(out)
+    while view:
+        if _POSITIONAL:
+            count = os.preadv(file.fileno(), [view], offset)
+        else:
+            with _SEEK:
+                file.seek(offset)
+                count = file.readinto(view) or 0
+        if not count:
+            raise CorruptFileError("the file was cut short while it was being read")
+        view, offset = view[count:], offset + count
+
+
+def read(file: io.FileIO, offset: int, length: int) -> bytearray:
+    out = bytearray(length)
+    read_into(file, offset, out)
+    return out
+
+
+def write(file: io.FileIO, offset: int, data: Any) -> None:
+    view = memoryview(data)
+    while view:
+        if _POSITIONAL:
+            count = os.pwrite(file.fileno(), view, offset)
+        else:
+            with _SEEK:
+                file.seek(offset)
+                count = file.write(view)
+        view, offset = view[count:], offset + count
+
+
+def start_writeback(file: io.FileIO, offset: int, length: int) -> None:
+    """Have the disk work on these bytes now, so that the last sync has little left to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), offset, length, os.POSIX_FADV_DONTNEED)

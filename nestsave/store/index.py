@@ -1,0 +1,209 @@
+"""The index, and its validation. Code past this module trusts it.
+
+The raw bytes of all blocks, in order, make one *stream*. Each tensor is a run of that stream.
+"""
+
+import bisect
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nestsave import limits
+from nestsave.errors import NestsaveError
+from nestsave.packing import pack, parsing, require, unpack
+from nestsave.store import header
+from nestsave.tensors import dtypes
+from nestsave.tensors.dtypes import Array, DType, Shape
+from nestsave.text import listing, plain
+
+RAW, ZSTD = 0, 1
+_FEATURES = {"zstd", "data-files"}
+_ZSTD_EXPANSION = 1 << 15  # the most that the format allows: 128 KiB from a run-length block of 4 bytes
+_LARGEST = 1 << 62
+
+
+class Form(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Block(NamedTuple):
+    file: int  # 0 for this file, else a position in `Index.files`, from 1
+    offset: int
+    stored: int  # bytes in the file
+    padded: int  # bytes after decoding
+    length: int  # bytes that belong to the stream
+    codec: int
+    shuffle: int  # the element size, if the bytes were shuffled into planes; else 0
+    checksum: bytes
+    stored_checksum: int
+
+    @property
+    def verbatim(self) -> bool:
+        return self.codec == RAW and self.stored == self.length
+
+
+BLOCK = np.dtype(list(zip(Block._fields, ("<u4", "<u8", "<u4", "<u4", "<u4", "u1", "u1", "V16", "<u8"))))
+
+
+class DataFile(NamedTuple):
+    name: str
+    length: int
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class Index:
+    forms: list[Form]
+    tensor_forms: Array
+    tensor_starts: Array
+    blocks: Array
+    files: list[DataFile]
+
+    def form(self, tensor: int) -> Form:
+        return self.forms[self.tensor_forms[tensor]]
+
+    def block(self, number: int) -> Block:
+        return Block._make(self.blocks[number].item())
+
+    @cached_property
+    def tensor_sizes(self) -> Array:
+        return np.array([form.nbytes for form in self.forms], np.int64)[self.tensor_forms]
+
+    @cached_property
+    def block_starts(self) -> Array:
+        """Each block's place in the stream, then the stream's length."""
+        return np.concatenate([[0], np.cumsum(self.blocks["length"], dtype=np.int64)])
+
+    def block_at(self, positions: Any) -> Any:
+        return self.block_starts.searchsorted(positions, "right") - 1
+
+    def blocks_over(self, start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
+        """For each block in a run of the stream: its number, the part of it in the run, and that part's place."""
+        edges = self._edges
+        block, at = bisect.bisect_right(edges, start) - 1, start
+        while at < stop:
+            end = min(stop, edges[block + 1])
+            yield block, at - edges[block], end - edges[block], at - start
+            block, at = block + 1, end
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        return self.block_starts.tolist()
+
+    def tensors_in(self, blocks: list[int]) -> list[int]:
+        marked, starts, sizes = np.sort(blocks), self.tensor_starts, self.tensor_sizes
+        first, last = self.block_at(starts), self.block_at(starts + sizes - 1)
+        return np.flatnonzero((marked.searchsorted(last, "right") > marked.searchsorted(first)) & (sizes > 0)).tolist()
+
+    def encode(self) -> bytes:
+        used = {"zstd": self.blocks["codec"].any(), "data-files": self.files}
+        return pack(
+            {
+                "features": [name for name, needed in used.items() if needed],
+                "files": self.files,
+                "forms": [[dtypes.encode(dtype), shape] for dtype, shape in self.forms],
+                "tensors": {
+                    "form": self.tensor_forms.astype("<u4").tobytes(),
+                    "start": self.tensor_starts.astype("<u8").tobytes(),
+                },
+                "blocks": {name: self.blocks[name].tobytes() for name in Block._fields},
+            }
+        )
+
+
+def gaps(index: Index, tables: tuple[header.Table, ...], file_length: int) -> Iterator[tuple[int, int]]:
+    """The runs of a file that are outside its header, tables and blocks."""
+    own = index.blocks[index.blocks["file"] == 0]
+    taken = [*zip(own["offset"].tolist(), own["stored"].tolist()), *(table[:2] for table in tables), (file_length, 0)]
+    at = header.SIZE
+    for offset, length in sorted(taken):
+        if offset > at:
+            yield at, offset
+        at = offset + length
+
+
+def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Index:
+    with parsing("/index"):
+        table = unpack(data)
+        if unknown := [plain(name) for name in table["features"] if name not in _FEATURES]:
+            raise NestsaveError(f"the file needs features that this release lacks ({listing(unknown)}); upgrade it")
+        blocks = np.empty(len(table["blocks"]["codec"]), BLOCK)
+        for name in Block._fields:
+            column = np.frombuffer(table["blocks"][name], BLOCK[name])
+            require(len(column) == len(blocks), "the columns of the block table differ in length")
+            blocks[name] = column
+        index = Index(
+            [_form(*form) for form in table["forms"]],
+            np.frombuffer(table["tensors"]["form"], "<u4"),
+            np.frombuffer(table["tensors"]["start"], "<i8"),
+            blocks,
+            [_data_file(*file) for file in table["files"]],
+        )
+        _check_blocks(index, file_length, tables)
+        _check_tensors(index)
+    return index
+
+
+def _form(encoded: Any, shape: list[int]) -> Form:
+    dtype = dtypes.decode(encoded)
+    limits.check("a tensor's number of dimensions", len(shape), limits.DIMENSIONS)
+    require(dtype.subdtype is None, "a tensor's dtype is a subarray")
+    require(all(type(length) is int and length >= 0 for length in shape), "a shape is not made of counts")
+    require(math.prod(filter(None, shape)) * max(dtype.itemsize, 1) < _LARGEST, "a shape is impossibly large")
+    return Form(dtype, tuple(shape))
+
+
+def _data_file(name: str, length: int, digest: bytes) -> DataFile:
+    is_plain = name not in ("", ".", "..") and type(name) is str and not set(name) & set("/\\:\0")
+    require(is_plain, f"the data file {name!r} is not a plain name in the same directory")
+    require(type(length) is int and 0 < length < _LARGEST and type(digest) is bytes, "a data file is ill described")
+    return DataFile(name, length, digest)
+
+
+def _check_blocks(index: Index, file_length: int, tables: tuple[header.Table, ...]) -> None:
+    file, offset, stored, padded, length, codec, shuffle = (
+        index.blocks[name].astype(np.int64) for name in Block._fields[:7]
+    )
+    limits.check("a block's size", int(padded.max(initial=0)), limits.BLOCK_BYTES)
+    require((codec <= ZSTD).all(), "a block has an unknown codec")
+    require(((length > 0) & (length <= padded) & (stored <= padded)).all(), "a block's sizes contradict each other")
+    require(((codec != RAW) | ((stored == padded) & (shuffle == 0))).all(), "a raw block claims an encoding")
+    require((padded <= stored * _ZSTD_EXPANSION).all(), "a block claims an impossible expansion")
+    known_width = (shuffle & (shuffle - 1) == 0) & (shuffle <= 16)
+    require((known_width & (padded % np.maximum(shuffle, 1) == 0)).all(), "a block has an impossible element size")
+    require((file <= len(index.files)).all(), "a block is in a data file that is not listed")
+    require(len({data.name for data in index.files}) == len(index.files), "a data file is listed twice")
+    ends = np.array([file_length, *(data.length for data in index.files)])[file]
+    require(((offset >= header.SIZE) & (offset <= ends - stored)).all(), "a block lies outside its file")
+    for start, size, _ in tables:
+        require(((file > 0) | (offset >= start + size) | (offset + stored <= start)).all(), "a block overlaps a table")
+    order = np.lexsort((offset, file))
+    file, offset, stored = file[order], offset[order], stored[order]
+    require(((file[1:] != file[:-1]) | (offset[1:] >= (offset + stored)[:-1])).all(), "two blocks overlap")
+
+
+def _check_tensors(index: Index) -> None:
+    require(len(index.tensor_forms) == len(index.tensor_starts), "the columns of the tensor table differ in length")
+    require((index.tensor_forms < len(index.forms)).all(), "a tensor has a form that is not listed")
+    starts, sizes = index.tensor_starts, index.tensor_sizes
+    require(((starts >= 0) & (starts <= index.block_starts[-1] - sizes)).all(), "a tensor is larger than its blocks")
+    order = np.flatnonzero(sizes)
+    if not len(order):
+        return
+    order = order[np.argsort(starts[order], kind="stable")]
+    starts, stops = starts[order], (starts + sizes)[order]
+    require((starts[1:] >= stops[:-1]).all(), "two tensors overlap")
+    edges = index.block_starts
+    cut = np.maximum(starts.searchsorted(edges, "right") - 1, 0)
+    widths = np.array([form.dtype.itemsize for form in index.forms])[index.tensor_forms[order[cut]]]
+    inside = (edges > starts[cut]) & (edges < stops[cut])
+    require(not (inside & ((edges - starts[cut]) % widths != 0)).any(), "a block ends inside an element")

@@ -1,0 +1,139 @@
+"""Decide which datasets a file has, and how their bytes are cut into blocks."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from nestsave import limits
+from nestsave.errors import UnsupportedTypeError
+from nestsave.store.index import Form
+from nestsave.tensors import dtypes, source
+from nestsave.tensors.dtypes import Array, DType, Shape
+from nestsave.tensors.source import Source
+
+HDF5_DIMENSIONS = 32
+_POOLED_BYTES = 64 << 10
+_POOL_FROM_COUNT = 256
+_POOL_BELOW_AVERAGE = 128 << 10
+_CHUNKED_BYTES = 2 << 10  # HDF5's table of a dataset's chunks is larger than this
+
+
+@dataclass(eq=False)
+class Dataset:
+    dtype: DType
+    shape: Shape
+    chunk: Shape | None = None
+    tensor: int | None = None  # None for a pool
+    blocks: list["PlannedBlock"] = field(default_factory=list)
+
+
+class PlannedBlock(NamedTuple):
+    """A run of one tensor, or several whole tensors."""
+
+    dataset: Dataset
+    number: int  # within the dataset
+    sources: list[Source]
+    start: int  # within the dataset's bytes
+    length: int
+    padded: int
+
+    def fill(self, out: Array) -> None:
+        if self.dataset.tensor is None:
+            source.fill_all(self.sources, out)
+        else:
+            source.fill(self.sources[0], self.start, out)
+
+
+class RefusedTensorError(UnsupportedTypeError):
+    """Carries the tensor's number up to the layer that knows its path."""
+
+    def __init__(self, tensor: int, reason: str) -> None:
+        super().__init__(reason)
+        self.tensor = tensor
+
+
+@dataclass(frozen=True)
+class Plan:
+    forms: list[Form]
+    tensor_forms: Array
+    tensor_starts: Array
+    datasets: list[Dataset]
+
+
+def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
+    numbered: dict[tuple[DType, Shape], int] = {}
+    tensor_forms = np.array([numbered.setdefault((s.dtype, s.shape), len(numbered)) for s in sources], np.uint32)
+    forms = list(map(Form._make, numbered))
+    for number, form in enumerate(forms):
+        try:
+            dtypes.encode(form.dtype)
+        except UnsupportedTypeError as error:
+            raise RefusedTensorError(int(np.argmax(tensor_forms == number)), str(error)) from None
+        limits.check("a tensor's number of dimensions", len(form.shape), limits.DIMENSIONS)
+        limits.check("the size of one element", form.dtype.itemsize, limits.BLOCK_BYTES)
+    sizes = np.array([form.nbytes for form in forms], np.int64)[tensor_forms]
+    pooled = np.zeros(len(sources), bool)
+    if len(sources) > _POOL_FROM_COUNT and sizes.mean() < _POOL_BELOW_AVERAGE:
+        pooled = (sizes < _POOLED_BYTES) & (sizes <= block_bytes)
+
+    named = np.flatnonzero(~pooled)
+    datasets = [_named(number, sources[number], block_bytes, chunked) for number in named.tolist()]
+    order = [named]
+    pools: dict[DType, int] = {}
+    tensor_pools = np.array([pools.setdefault(form.dtype, len(pools)) for form in forms], int)[tensor_forms]
+    # Neighbours of one form load as a single array, which is three times as fast as making each alone.
+    members = np.flatnonzero(pooled & (sizes > 0))
+    members = members[np.lexsort((tensor_forms[members], tensor_pools[members]))]
+    for pool in np.split(members, np.flatnonzero(np.diff(tensor_pools[members])) + 1) if len(members) else ():
+        datasets.append(_pool(list(map(sources.__getitem__, pool.tolist())), sizes[pool], block_bytes, chunked))
+        order.append(pool)
+    stream = np.concatenate(order)
+    starts = np.zeros(len(sources), np.int64)
+    starts[stream] = np.cumsum(sizes[stream]) - sizes[stream]
+    return Plan(forms, tensor_forms, starts, datasets)
+
+
+def _named(number: int, tensor: Source, block_bytes: int, chunked: bool) -> Dataset:
+    dataset = Dataset(tensor.dtype, tensor.shape, tensor=number)
+    if not tensor.nbytes:
+        return dataset
+    width = tensor.dtype.itemsize
+    step, span = max(block_bytes // width, 1) * width, tensor.nbytes
+    if chunked and 0 < len(tensor.shape) <= HDF5_DIMENSIONS and tensor.nbytes >= _CHUNKED_BYTES:
+        axis, dataset.chunk = _chunk(tensor.shape, step // width)
+        step, span = math.prod(dataset.chunk) * width, math.prod(tensor.shape[axis:]) * width
+    for origin in range(0, tensor.nbytes, span):
+        for start in range(origin, origin + span, step):
+            length = min(step, origin + span - start)
+            padded = step if dataset.chunk else length
+            dataset.blocks.append(PlannedBlock(dataset, len(dataset.blocks), [tensor], start, length, padded))
+    return dataset
+
+
+def _chunk(shape: Shape, most: int) -> tuple[int, Shape]:
+    """The axis to cut, and a chunk of at most `most` elements that is one run in C order and pads little."""
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    count = -(-shape[axis] // (most // math.prod(shape[axis + 1 :])))
+    return axis, (*(1,) * axis, -(-shape[axis] // count), *shape[axis + 1 :])
+
+
+def _pool(sources: list[Source], sizes: Array, block_bytes: int, chunked: bool) -> Dataset:
+    dtype = sources[0].dtype
+    edges = np.concatenate([[0], np.cumsum(sizes)])
+    cuts = [0]
+    while cuts[-1] < len(sources):
+        cuts.append(int(edges.searchsorted(edges[cuts[-1]] + block_bytes, "right")) - 1)
+    lengths = np.diff(edges[cuts]).tolist()
+    dataset = Dataset(dtype, (sum(lengths) // dtype.itemsize,))
+    chunked = chunked and sum(lengths) >= _CHUNKED_BYTES
+    longest = max(lengths)
+    if chunked:
+        dataset.chunk = (longest // dtype.itemsize,)
+        dataset.shape = ((longest * (len(lengths) - 1) + lengths[-1]) // dtype.itemsize,)
+    for number, length in enumerate(lengths):
+        members = sources[cuts[number] : cuts[number + 1]]
+        start, padded = (number * longest, longest) if chunked else (int(edges[cuts[number]]), length)
+        dataset.blocks.append(PlannedBlock(dataset, number, members, start, length, padded))
+    return dataset

@@ -1,0 +1,191 @@
+"""The read pipeline: threads read, decode and verify blocks, straight into their destination where they can."""
+
+import errno
+import io
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
+
+from nestsave.errors import CorruptFileError
+from nestsave.progress import Meter
+from nestsave.store import codec, files, header, identify, index
+from nestsave.store.index import Block
+from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
+from nestsave.tensors.dtypes import Array
+from nestsave.text import plain
+
+# Where some bytes of a block go: into a vector, or to a function that must not keep them.
+Target = Array | Callable[[Array], object]
+
+
+@dataclass(slots=True)
+class Request:
+    """What is wanted of each block, as (start, stop, target) within it."""
+
+    parts: dict[int, list[tuple[int, int, Target]]] = field(default_factory=dict)
+
+    def add(self, block: int, start: int, stop: int, target: Target) -> None:
+        self.parts.setdefault(block, []).append((start, stop, target))
+
+
+class DamagedBlocksError(CorruptFileError):
+    """Carries the numbers of tensors up to the layer that knows their paths."""
+
+    def __init__(self, tensors: list[int]) -> None:
+        super().__init__("a block is damaged")
+        self.tensors = tensors
+
+
+def _open(path: str, flags: int = 0) -> tuple[io.FileIO, header.Header]:
+    # Opening a pipe would wait for a writer.
+    extra = flags | getattr(os, "O_NONBLOCK", 0)
+    file = io.FileIO(path, opener=lambda name, flags: os.open(name, flags | extra))
+    try:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.ESPIPE, "Not a regular file; copy its contents to one first")
+        head = bytes(files.read(file, 0, min(status.st_size, identify.SNIFFED_BYTES)))
+        return file, header.decode(head, status.st_size)
+    except BaseException:
+        file.close()
+        raise
+
+
+class Reader:
+    """One version of one file, with its tables checked. Threads may share it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.path.realpath(os.path.expanduser(path))
+        try:
+            file, self.header = _open(self._path)
+        except IsADirectoryError:
+            raise IsADirectoryError(errno.EISDIR, "Is a directory; name a file inside it", os.fspath(path)) from None
+        except OSError as error:
+            error.filename = os.fspath(path)
+            raise
+        self._files = {0: file}
+        self._opening = threading.Lock()
+        try:
+            self.schema, self.nodes, table = map(self._table, header.TABLES, self.header.tables)
+            self.index = index.decode(table, self.header.length, self.header.tables)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    def _table(self, name: str, table: header.Table) -> bytearray:
+        data = files.read(self._files[0], table.offset, table.length)
+        if xxh3_128_digest(data) != table.checksum:
+            raise CorruptFileError(f"/{name} is damaged (its checksum does not match)")
+        return data
+
+    def file(self, number: int) -> io.FileIO:
+        """This file, or one of its data files."""
+        if self._files[0].closed:
+            raise ValueError("the file is closed")
+        with self._opening:
+            if number not in self._files:
+                self._files[number] = self._open_data_file(self.index.files[number - 1])
+        return self._files[number]
+
+    def _open_data_file(self, data: index.DataFile) -> io.FileIO:
+        name = plain(data.name)
+        try:
+            file, found = _open(os.path.join(os.path.dirname(self._path), data.name), getattr(os, "O_NOFOLLOW", 0))
+        except FileNotFoundError:
+            raise CorruptFileError(f"its data file {name} is missing; the two must be in one directory") from None
+        except CorruptFileError as error:
+            raise CorruptFileError(f"in its data file {name}, {error}") from None
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                raise CorruptFileError(f"its data file {name} is a symbolic link, which could lead anywhere") from None
+            raise
+        if (found.length, found.digest) != (data.length, data.digest):
+            file.close()
+            raise CorruptFileError(f"its data file {name} comes from another save")
+        return file
+
+    def want(self, request: Request, start: int, out: Array) -> None:
+        """Add to a request the run of the stream that begins at `start` and fills `out`."""
+        for block, low, high, at in self.index.blocks_over(start, start + len(out)):
+            request.add(block, low, high, out[at : at + high - low])
+
+    def read(self, request: Request, *, verify: bool, threads: int | None, meter: Meter) -> None:
+        def work(number: int, block: Block, scratch: Scratch) -> bool:
+            parts = request.parts[number]
+            start, stop, target = parts[0]
+            if len(parts) == 1 and stop - start == block.length and not callable(target):
+                return self._read_block(block, target, scratch, verify)
+            raw = scratch.take("raw", block.length)
+            if not self._read_block(block, raw, scratch, verify):
+                return False
+            for start, stop, target in parts:
+                if callable(target):
+                    target(raw[start:stop])
+                else:
+                    target[:] = raw[start:stop]
+            return True
+
+        self.each_block(request.parts, work, threads, meter)
+
+    def each_block(
+        self, numbers: Iterable[int], work: Callable[[int, Block, Scratch], bool], threads: int | None, meter: Meter
+    ) -> None:
+        """Run `work` on these blocks in parallel, then raise if it found any of them damaged."""
+        jobs: list[list[tuple[int, Block]]] = []
+        size, total = JOB_BYTES, 0
+        ordered = sorted(numbers)
+        for number, block in zip(ordered, map(Block._make, self.index.blocks[ordered].tolist())):
+            if size >= JOB_BYTES:
+                jobs.append([])
+                size = 0
+            jobs[-1].append((number, block))
+            size, total = size + block.length, total + block.length
+        scratch, damaged = Scratch(), list[int]()
+
+        def run(_: int, job: list[tuple[int, Block]]) -> None:
+            damaged.extend([number for number, block in job if not work(number, block, scratch)])
+            meter.advance(sum(block.length for _, block in job))
+
+        meter.expect(total)
+        Crew(jobs, thread_count(threads)).run(run)
+        if damaged:
+            raise DamagedBlocksError(self.index.tensors_in(damaged))
+
+    def _read_block(self, block: Block, out: Array, scratch: Scratch, verify: bool, strict: bool = False) -> bool:
+        stored = out if block.verbatim else scratch.take("stored", block.stored)
+        files.read_into(self.file(block.file), block.offset, stored)
+        if not block.verbatim:
+            if strict and xxh3_64_intdigest(stored.data) != block.stored_checksum:
+                return False
+            if not codec.decode(block, stored, out, scratch):
+                return False
+        return not verify or xxh3_128_digest(out.data) == block.checksum
+
+    def is_sound(self, block: Block, scratch: Scratch) -> bool:
+        """Whether each stored byte of a block is right, even one that decoding ignores."""
+        return self._read_block(block, scratch.take("raw", block.length), scratch, verify=True, strict=True)
+
+    def verify(self, threads: int | None, meter: Meter) -> None:
+        numbers = range(len(self.index.blocks))
+        self.each_block(numbers, lambda _, block, scratch: self.is_sound(block, scratch), threads, meter)
+        rest = xxh3_128()
+        for start, stop in index.gaps(self.index, self.header.tables, self.header.length):
+            for at in range(start, stop, JOB_BYTES):
+                rest.update(files.read(self._files[0], at, min(JOB_BYTES, stop - at)))
+        if rest.digest() != self.header.rest_checksum:
+            raise CorruptFileError("the HDF5 structure is damaged; nestsave can still load every value, h5py may not")

@@ -1,0 +1,98 @@
+"""Run jobs on a few threads, stopping all of them at the first error."""
+
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from nestsave.tensors.dtypes import Array
+
+Job = TypeVar("Job")
+JOB_BYTES = 2 << 20
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        # Four keep a disk busy even on two cores. Sixteen keep their buffers within the memory budget.
+        return min(max(cores, 4), 16)
+    if operator.index(threads) < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    return threads
+
+
+class Scratch(threading.local):
+    """Byte buffers that each thread keeps from one job to the next, so that they stay in its cache."""
+
+    def take(self, name: str, size: int) -> Array:
+        buffer = vars(self).get(name)
+        if buffer is None or len(buffer) < size:
+            buffer = vars(self)[name] = np.empty(size, np.uint8)
+        return buffer[:size]
+
+
+class _StoppedError(Exception):
+    """Another job failed."""
+
+
+class Crew(Generic[Job]):
+    """The calling thread and its helpers, who take jobs in order."""
+
+    def __init__(self, jobs: Sequence[Job], threads: int) -> None:
+        self._jobs = jobs
+        self._threads = min(threads, len(jobs))
+        self._numbers = iter(range(len(jobs)))
+        self._turn = 0
+        self._changed = threading.Condition()
+        self._errors: list[BaseException] = []
+
+    def run(self, work: Callable[[int, Job], None]) -> None:
+        """Call `work(number, job)` for each job. No helper is still running when this returns or raises."""
+        helpers = []
+        try:
+            for _ in range(self._threads - 1):
+                helper = threading.Thread(target=self._serve, args=(work,), name="nestsave")
+                try:
+                    helper.start()
+                except RuntimeError:  # the interpreter is exiting, or is out of threads
+                    break
+                helpers.append(helper)
+            self._serve(work)
+            for helper in helpers:
+                helper.join()
+        except BaseException as error:
+            self._fail(error)
+            for helper in helpers:
+                helper.join()
+        if self._errors:
+            # A cycle through the traceback would keep every buffer until the next collection.
+            del self._errors[1:]
+            raise self._errors.pop()
+
+    @contextmanager
+    def turn(self, number: int) -> Iterator[None]:
+        """A section that jobs pass one at a time, in their order. If one job enters it, all must."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._turn == number or self._errors)
+        if self._errors:
+            raise _StoppedError
+        yield
+        with self._changed:
+            self._turn += 1
+            self._changed.notify_all()
+
+    def _serve(self, work: Callable[[int, Job], None]) -> None:
+        try:
+            while not self._errors and (number := next(self._numbers, None)) is not None:
+                work(number, self._jobs[number])
+        except BaseException as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        with self._changed:
+            self._errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(self._errors), error)
+            self._changed.notify_all()

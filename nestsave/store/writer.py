@@ -1,0 +1,154 @@
+"""The write pipeline: threads copy, hash and compress blocks, take turns to place them, and write them."""
+
+import io
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
+
+from nestsave import limits
+from nestsave.progress import Meter
+from nestsave.store import codec, files, header
+from nestsave.store.codec import Encoded
+from nestsave.store.index import BLOCK, RAW, Block, Index, gaps
+from nestsave.store.names import Names
+from nestsave.store.plan import Dataset, Plan, PlannedBlock
+from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
+from nestsave.tensors.dtypes import Array
+
+_JOB_STEPS = 256
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to write a file, under the names that `save` gives them."""
+
+    compression: str | None = None
+    level: int | None = None
+    chunk_bytes: int | None = None
+    durable: bool = True
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.compression not in (None, "zstd"):
+            raise ValueError(f"unknown compression {self.compression!r}; use 'zstd' or None")
+        if self.level is not None and self.compression is None:
+            raise ValueError("level= needs compression='zstd'")
+        if self.level is not None and operator.index(self.level) not in codec.LEVELS:
+            raise ValueError(f"level must be from {codec.LEVELS[0]} to {codec.LEVELS[-1]}, not {self.level}")
+        if not 1 <= self.block_bytes <= limits.BLOCK_BYTES:
+            raise ValueError(f"chunk_bytes must be from 1 to {limits.BLOCK_BYTES:,}, not {self.chunk_bytes}")
+        thread_count(self.threads)
+
+    @property
+    def block_bytes(self) -> int:
+        if self.chunk_bytes is None:
+            return 512 << 10 if self.compression else 1 << 20
+        return operator.index(self.chunk_bytes)
+
+
+Step = Dataset | PlannedBlock
+
+
+def _jobs(plan: Plan) -> Iterator[list[Step]]:
+    job: list[Step] = []
+    size = 0
+    for dataset in plan.datasets:
+        job.append(dataset)
+        for block in dataset.blocks:
+            if size >= JOB_BYTES or len(job) >= _JOB_STEPS:
+                yield job
+                job, size = [], 0
+            job.append(block)
+            size += block.padded
+    yield job
+
+
+class Writer:
+    """Writes one file. `paths(number)` gives the paths of a tensor, which name its dataset."""
+
+    def __init__(self, file: io.FileIO, plan: Plan, paths: Callable[[int], list[str]], options: Options) -> None:
+        from nestsave.store.layout import Layout
+
+        self._file, self._plan, self._paths, self._options = file, plan, paths, options
+        self._layout = Layout()
+        self._names = Names()
+        self._scratch = Scratch()
+        self._encoder = codec.Encoder(options.level) if options.compression else None
+        self._crew = Crew(list(_jobs(plan)), thread_count(options.threads))
+        self._blocks: list[Block] = []
+
+    def write(self, schema: bytes, nodes: bytes, meter: Meter) -> None:
+        with closing(self._layout):
+            meter.expect(sum(block.length for dataset in self._plan.datasets for block in dataset.blocks))
+            self._crew.run(lambda number, job: meter.advance(self._write_job(number, job)))
+            plan = self._plan
+            index = Index(plan.forms, plan.tensor_forms, plan.tensor_starts, np.array(self._blocks, BLOCK), [])
+            tables = tuple(map(self._write_table, header.TABLES, (schema, nodes, index.encode())))
+        self._finish(index, tables)
+
+    def _write_job(self, number: int, job: list[Step]) -> int:
+        blocks = [step for step in job if isinstance(step, PlannedBlock)]
+        # Hashing a private copy keeps the file valid even if another thread changes a tensor meanwhile.
+        staging = self._scratch.take("staging", sum(_aligned(block.padded) for block in blocks))
+        prepared, at = [], 0
+        for block in blocks:
+            prepared.append(self._prepare(block, staging[at : at + block.padded]))
+            at += _aligned(block.padded)
+        writes = []
+        with self._crew.turn(number):
+            remaining = iter(prepared)
+            for step in job:
+                if isinstance(step, Dataset):
+                    self._add(step)
+                else:
+                    encoded, entry = next(remaining)
+                    offset = self._layout.place(step, encoded)
+                    self._blocks.append(entry._replace(offset=offset))
+                    writes.append((offset, encoded.data))
+        for offset, data in writes:
+            files.write(self._file, offset, data)
+        if self._options.durable and writes:
+            start = min(offset for offset, _ in writes)
+            files.start_writeback(self._file, start, max(offset + len(data) for offset, data in writes) - start)
+        return sum(block.length for block in blocks)
+
+    def _prepare(self, block: PlannedBlock, padded: Array) -> tuple[Encoded, Block]:
+        raw = padded[: block.length]
+        block.fill(raw)
+        checksum = xxh3_128_digest(raw.data)
+        encoded = Encoded(padded, RAW, 0)
+        if self._encoder is not None and block.dataset.chunk is not None:
+            padded[block.length :] = 0
+            encoded = self._encoder.encode(padded, block.dataset.dtype.itemsize)
+        entry = Block(0, 0, len(encoded.data), block.padded, block.length, encoded.codec, encoded.shuffle, checksum, 0)
+        return encoded, entry if entry.verbatim else entry._replace(stored_checksum=xxh3_64_intdigest(encoded.data))
+
+    def _add(self, dataset: Dataset) -> None:
+        if dataset.tensor is None:
+            self._layout.add(dataset, self._names.of_pool(dataset.dtype))
+        else:
+            self._layout.add(dataset, self._names.of_tensor(dataset.tensor, self._paths(dataset.tensor)))
+
+    def _write_table(self, name: str, data: bytes) -> header.Table:
+        limits.check(f"the size of /{name}", len(data), limits.TABLE_BYTES)
+        offset = self._layout.add_table(name, len(data))
+        files.write(self._file, offset, data)
+        return header.Table(offset, len(data), xxh3_128_digest(data))
+
+    def _finish(self, index: Index, tables: tuple[header.Table, ...]) -> None:
+        """Write HDF5's structures, which lie between our blocks, and then the header."""
+        sink, rest = self._layout.sink, xxh3_128()
+        for start, stop in gaps(index, tables, sink.length):
+            data = sink.contents(start, stop)
+            rest.update(data)
+            if data.count(0) < len(data) or stop == sink.length:
+                files.write(self._file, start, data)
+        files.write(self._file, 0, header.Header(sink.length, tables, rest.digest()).encode())
+
+
+def _aligned(size: int) -> int:
+    return size + -size % 64

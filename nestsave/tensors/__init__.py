@@ -1,0 +1,1 @@
+"""Dtypes, memory, and one adapter for each array library."""

@@ -1,0 +1,109 @@
+"""The dtype table: how a NumPy dtype is written in a file, and read back."""
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from nestsave import limits
+from nestsave.errors import UnsupportedTypeError
+
+Array = npt.NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+_STANDARD = {
+    name: np.dtype(name) if np.little_endian else np.dtype(name).newbyteorder("<")
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+_NAMES = {dtype: name for name, dtype in _STANDARD.items()}
+# Types that NumPy lacks, with their sizes. Those narrower than a byte take a whole one.
+_EXTENDED = {
+    "bfloat16": 2,
+    "complex32": 4,
+    "bcomplex32": 4,
+    **dict.fromkeys(("float4_e2m1fn", "float4_e2m1fn_x2", "float6_e2m3fn", "float6_e3m2fn"), 1),
+    **{f"float8_{name}": 1 for name in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz")},
+    **{f"float8_{name}": 1 for name in ("e5m2", "e5m2fnuz", "e5m3fnu", "e8m0fnu")},
+    **{f"{sign}int{bits}": 1 for sign in ("", "u") for bits in (1, 2, 4)},
+}
+_TYPE_STRING = re.compile(r"[<>|][biufcSUV]\d{1,10}|[<>][mM]8(\[\d{0,10}[a-zA-Z]{1,2}\])?")
+
+
+@functools.cache
+def _extended(name: str) -> DType:
+    import ml_dtypes
+
+    # Where ml_dtypes has no such type, one opaque field of that name carries the bits.
+    return np.dtype(getattr(ml_dtypes, name, [(name, f"V{_EXTENDED[name]}")]))
+
+
+def encode(dtype: DType, depth: int = 0) -> Any:
+    """A name, a type string such as `<U5`, or a map for a structure or a subarray."""
+    limits.check("the nesting of a dtype", depth, limits.NESTING)
+    if name := _NAMES.get(dtype):
+        return name
+    name = dtype.names[0] if dtype.names else dtype.name
+    if name in _EXTENDED and dtype == _extended(name):
+        return name
+    if dtype.subdtype is not None:
+        return {"base": encode(dtype.base, depth + 1), "shape": list(dtype.shape)}
+    if dtype.fields is not None and not dtype.hasobject:
+        fields: Any = ((name, *dtype.fields[name]) for name in dtype.names or ())
+        return {
+            "fields": [[name, encode(inner, depth + 1), *place] for name, inner, *place in fields],
+            "size": dtype.itemsize,
+            "aligned": dtype.isalignedstruct,
+        }
+    if _TYPE_STRING.fullmatch(dtype.str) and np.dtype(dtype.str) == dtype:
+        return dtype.str
+    raise UnsupportedTypeError(f"the dtype {dtype} has no fixed byte layout")
+
+
+def decode(form: Any, depth: int = 0) -> DType:
+    """The inverse of `encode`. It never gives a dtype that holds pointers."""
+    limits.check("the nesting of a dtype", depth, limits.NESTING)
+    if isinstance(form, str):
+        if form in _STANDARD:
+            return _STANDARD[form]
+        if form in _EXTENDED:
+            return _extended(form)
+        if _TYPE_STRING.fullmatch(form):
+            return np.dtype(form)
+        raise ValueError(f"unknown dtype {form[:40]!r}")
+    if "base" in form:
+        return np.dtype((decode(form["base"], depth + 1), tuple(form["shape"])))
+    fields = form["fields"]
+    layout: Any = {
+        "names": [field[0] for field in fields],
+        "formats": [decode(field[1], depth + 1) for field in fields],
+        "offsets": [field[2] for field in fields],
+        "titles": [field[3] if len(field) > 3 else None for field in fields],
+        "itemsize": form["size"],
+    }
+    return np.dtype(layout, align=form["aligned"])
+
+
+def named(name: str) -> DType | None:
+    """The dtype that array libraries know by this name, if files can hold it."""
+    return decode(name) if name in _STANDARD or name in _EXTENDED else None
+
+
+def label(dtype: DType) -> str:
+    form = encode(dtype)
+    return form if isinstance(form, str) and named(form) is not None else str(dtype)
+
+
+def opaque(itemsize: int) -> DType:
+    """A dtype of this size whose copies keep every bit, padding included."""
+    return np.dtype(f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}")
+
+
+def as_bytes(array: Array) -> Array:
+    """The memory of a C-contiguous array, as a vector of bytes."""
+    return np.frombuffer(array, np.uint8) if array.nbytes else np.empty(0, np.uint8)

@@ -1,0 +1,34 @@
+"""Strings and bytes that are too long for a node, stored as vectors of bytes."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from nestsave.tensors.dtypes import Array, DType
+from nestsave.tensors.source import Source
+
+LONG = 1 << 20
+
+
+def variant(tensor: str | bytes | bytearray) -> str:
+    return type(tensor).__name__
+
+
+def identities(tensors: list[Any]) -> list[Hashable]:
+    return list(map(id, tensors))
+
+
+def sources(tensors: list[Any]) -> list[Source]:
+    data = (value.encode(errors="surrogatepass") if isinstance(value, str) else value for value in tensors)
+    return [np.frombuffer(value, np.uint8) for value in data]
+
+
+def holds(dtype: DType) -> bool:
+    return dtype == np.uint8
+
+
+def wrap(arrays: list[Array], variant: str) -> list[Any]:
+    if variant == "str":
+        return [str(array.data, errors="surrogatepass") for array in arrays]
+    return [bytearray(array.data) if variant == "bytearray" else bytes(array.data) for array in arrays]

@@ -1,0 +1,58 @@
+"""Where a writer gets a tensor's bytes from, one run at a time."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from nestsave.tensors import dtypes, regions
+from nestsave.tensors.dtypes import Array, DType, Shape
+
+
+class Deferred(ABC):
+    """A tensor whose values are not in one host array: they are on a device, in shards, or in another file."""
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.nbytes = math.prod(shape) * dtype.itemsize
+
+    @abstractmethod
+    def fill(self, start: int, out: Array) -> None:
+        """Copy `len(out)` bytes of the C-order values, from byte `start`. Both fall between elements."""
+
+    def parts(self, start: int, out: Array) -> list[tuple[regions.Region, Array]]:
+        """The regions that a call to `fill` asks for, each with the bytes of `out` that it goes to."""
+        return _parts(self, start, out)
+
+
+Source = Array | Deferred
+
+
+def _parts(source: Source, start: int, out: Array) -> list[tuple[regions.Region, Array]]:
+    width = source.dtype.itemsize
+    runs = regions.cover(source.shape, start // width, (start + len(out)) // width)
+    return [(region, out[run.start * width : run.stop * width]) for region, run in runs]
+
+
+def fill(source: Source, start: int, out: Array) -> None:
+    if isinstance(source, Deferred):
+        source.fill(start, out)
+    elif source.flags.c_contiguous:
+        out[:] = np.frombuffer(source, np.uint8, len(out), start)
+    else:
+        values = source.view(dtypes.opaque(source.itemsize))
+        for region, part in _parts(source, start, out):
+            part.view(values.dtype).reshape(regions.extent(region))[...] = values[regions.slices(region)]
+
+
+def fill_all(sources: list[Source], out: Array) -> None:
+    """Copy whole tensors, one after another."""
+    try:
+        # Three times as fast as np.concatenate on tiny arrays. It refuses anything but contiguous host memory.
+        out[:] = np.frombuffer(b"".join(sources), np.uint8)  # type: ignore[arg-type]
+    except TypeError:
+        at = 0
+        for source in sources:
+            fill(source, 0, out[at : at + source.nbytes])
+            at += source.nbytes

@@ -1,0 +1,122 @@
+"""An erased tree: a schema of distinct types, and for each node in pre-order a type and a payload."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nestsave.tensors.dtypes import Array
+
+# The core of a type is all that a reader in any language needs. It fixes the payload and the children:
+VALUE = "value"  # the value itself; no children
+TENSOR = "tensor"  # a row of the index (or, before a save, the tensor); no children
+SEQUENCE = "sequence"  # the number of children
+MAP = "map"  # a key for each child
+RECORD = "record"  # nothing; a child for each field, then for each attribute
+BOX = "box"  # like a record, but the first child adds no step to a path
+LEAVES = (VALUE, TENSOR)
+CORES = (*LEAVES, SEQUENCE, MAP, RECORD, BOX)
+SCALARS = frozenset((type(None), bool, int, float, str, bytes))
+
+
+class Type(NamedTuple):
+    core: str
+    kind: str
+    name: str = ""
+    fields: tuple[str, ...] = ()
+    attributes: tuple[str, ...] = ()
+
+    @property
+    def short_name(self) -> str:
+        if self.kind == "record":
+            return self.name
+        return self.name.rpartition(":")[2].rpartition(".")[2] or self.kind
+
+
+PLAIN = Type(VALUE, "plain")
+OMITTED = Type(VALUE, "omitted")  # what `select` left out
+STATIC = Type(BOX, "static", "", ("value",))
+REFUSED = Type(VALUE, "refused")  # never in a file: the payload is a `Refusal`
+
+
+class Parts(NamedTuple):
+    """One object, taken apart by one level."""
+
+    type: Type
+    payload: Any = None
+    children: Iterable[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Static:
+    """Marks a child as describing its parent, like a static field of a JAX pytree node."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Tree:
+    schema: list[Type]  # starts with PLAIN
+    types: list[int]
+    payloads: list[Any]
+
+    def type(self, node: int) -> Type:
+        return self.schema[self.types[node]]
+
+    def where(self, test: Callable[[Type], object]) -> list[int]:
+        return np.flatnonzero(self.mask(test)).tolist()
+
+    def mask(self, test: Callable[[Type], object]) -> Array:
+        return np.array([bool(test(entry)) for entry in self.schema])[self.type_column]
+
+    @cached_property
+    def type_column(self) -> Array:
+        if len(self.schema) <= 256:  # three times as fast
+            return np.frombuffer(bytes(self.types), np.uint8)
+        return np.array(self.types, np.uint32)
+
+    @cached_property
+    def containers(self) -> list[int]:
+        return self.where(lambda entry: entry.core not in LEAVES)
+
+    @cached_property
+    def tensors(self) -> list[int]:
+        return self.where(lambda entry: entry.core == TENSOR)
+
+    def arity(self, node: int) -> int:
+        core, _, _, fields, attributes = self.schema[self.types[node]]
+        if core == SEQUENCE:
+            return self.payloads[node]
+        return len(self.payloads[node]) if core == MAP else len(fields) + len(attributes)
+
+    @cached_property
+    def ends(self) -> list[int]:
+        """For each node, the first node after its subtree."""
+        ends = list(range(1, len(self.types) + 1))
+        for node in reversed(self.containers):
+            end = node + 1
+            for _ in range(self.arity(node)):
+                end = ends[end]
+            ends[node] = end
+        return ends
+
+    def children(self, node: int) -> list[int]:
+        ends, children = self.ends, []
+        child = node + 1
+        while child < ends[node]:
+            children.append(child)
+            child = ends[child]
+        return children
+
+    def content(self, node: int) -> int:
+        """The node inside any boxes."""
+        while self.type(node).core == BOX:
+            node += 1
+        return node
+
+    def subtree(self, node: int) -> "Tree":
+        if node == 0:
+            return self
+        return Tree(self.schema, self.types[node : self.ends[node]], self.payloads[node : self.ends[node]])

@@ -1,0 +1,165 @@
+"""Keep the parts of a tree whose paths match patterns."""
+
+import bisect
+import functools
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from nestsave.errors import MismatchError
+from nestsave.text import plain
+from nestsave.tree import paths
+from nestsave.tree.nodes import BOX, MAP, OMITTED, RECORD, REFUSED, STATIC, Tree, Type
+from nestsave.tree.paths import NO_STEP, Paths
+
+Patterns = str | Iterable[str]
+# These cannot be rebuilt from some of their parts, so a partial selection gives the parts.
+_INDIVISIBLE = ("registered", "masked", "sparse", "objects", "partial")
+_HINTS = 20_000
+
+
+class _Matcher:
+    """All patterns as one automaton with a bit for each position, so that no path is ever built or read twice."""
+
+    def __init__(self, patterns: list[str]) -> None:
+        self._letters: dict[str, int] = {}
+        self._stars = self._deep_stars = self._skips = self.start = bit = 0
+        self.ends: list[int] = []
+        for pattern in patterns:
+            self.start |= 1 << bit
+            # Each step is read with a slash before it. A step that is only "**" may also match no step at all.
+            for token in re.findall(r"/\*\*+(?=/)|\*\*+|.", "/" + pattern.removeprefix("!").strip("/"), re.DOTALL):
+                if token.startswith("/*"):
+                    self._skips |= 1 << bit
+                    self._letters["/"] = self._letters.get("/", 0) | 1 << bit
+                    bit += 1
+                if token.endswith("*"):
+                    self._stars |= 1 << bit
+                    self._deep_stars |= (len(token) > 1) << bit
+                else:
+                    self._letters[token] = self._letters.get(token, 0) | 1 << bit
+                bit += 1
+            self.ends.append(1 << bit)
+            bit += 1
+        self.start = self._close(self.start)
+        self._all_ends = sum(self.ends)
+        self._next = functools.cache(self._read)
+
+    def _close(self, state: int) -> int:
+        while (more := state | (state & self._stars) << 1 | (state & self._skips) << 2) != state:
+            state = more
+        return state
+
+    def _read(self, state: int, letter: str) -> int:
+        stay = state & (self._deep_stars if letter == "/" else self._stars)
+        return self._close(stay | (state & self._letters.get(letter, 0)) << 1)
+
+    def step(self, state: int, step: str) -> tuple[int, int]:
+        """The state after one more step, and the patterns that end at it (or at a slash inside its key)."""
+        matched = 0
+        for part in step.split("/") if state else ():
+            state = functools.reduce(self._next, part, self._next(state, "/"))
+            matched |= state & self._all_ends
+        return state, matched
+
+
+def select(tree: Tree, patterns: Patterns | None) -> Tree:
+    """A pattern that matches a container matches all inside it. An exclusion wins over any inclusion."""
+    if patterns is None:
+        return tree
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
+        raise ValueError(f"select must be a pattern or a list of patterns, not {patterns!r}")
+    wanted = _wanted(tree, patterns)
+    kept = wanted.copy()
+    for node in reversed(tree.containers):
+        if children := tree.children(node):
+            details = _details(tree, node, children)
+            kept[node] = any(kept[child] for child in children if child not in details) or (
+                wanted[node] and all(child in details for child in children)
+            )
+    if not any(kept):
+        raise MismatchError(f"select={patterns!r} leaves nothing")
+    return _pruned(tree, kept)
+
+
+def _wanted(tree: Tree, patterns: list[str]) -> list[bool]:
+    matcher, finder = _Matcher(patterns), Paths(tree)
+    excluding = sum(end for end, pattern in zip(matcher.ends, patterns) if pattern.startswith("!"))
+    including = sum(matcher.ends) - excluding
+    states, matches = [matcher.start] * len(tree.types), [0] * len(tree.types)
+    for node in tree.containers:
+        for step, child in zip(finder.steps(node), tree.children(node)):
+            states[child], matched = (
+                (states[node], 0) if step is NO_STEP else matcher.step(states[node], paths.text(step))
+            )
+            matches[child] = matches[node] | matched
+    used = functools.reduce(int.__or__, set(matches))
+    for end, pattern in zip(matcher.ends, patterns):
+        if not used & end:
+            raise MismatchError(f"select={plain(pattern)!r} matches nothing; {_near_misses(finder, pattern)}")
+    return [not matched & excluding and bool(matched & including or not including) for matched in matches]
+
+
+def _near_misses(finder: Paths, pattern: str) -> str:
+    known, trail = [], [""]
+    for depth, step, _ in itertools.islice(finder.walk(), _HINTS):
+        trail[depth:] = [f"{trail[depth - 1]}{paths.text(step)}"[:200] + "/"]
+        known.append(trail[depth][:-1])
+    return paths.suggest(pattern.removeprefix("!").replace("*", ""), known)
+
+
+def _details(tree: Tree, node: int, children: list[int]) -> set[int]:
+    """The children that only describe a container, and stay for as long as it does."""
+    origin = tree.type(node)
+    first = {BOX: 1, RECORD: len(origin.fields)}.get(origin.core, len(children))
+    return {
+        child
+        for at, child in enumerate(children)
+        if (at >= first or tree.type(child) == STATIC)
+        and tree.type(child) != REFUSED
+        and bisect.bisect_left(tree.tensors, child) == bisect.bisect_left(tree.tensors, tree.ends[child])
+    }
+
+
+def _pruned(tree: Tree, kept: list[bool]) -> Tree:
+    numbers = {origin: number for number, origin in reversed(list(enumerate(tree.schema)))}
+    schema = list(tree.schema)
+    dropped = list(itertools.accumulate((not keep for keep in kept), initial=0))
+    types: list[int] = []
+    payloads: list[Any] = []
+
+    def add(origin: Type, payload: Any) -> None:
+        if origin not in numbers:
+            numbers[origin] = len(schema)
+            schema.append(origin)
+        types.append(numbers[origin])
+        payloads.append(payload)
+
+    pending = [(0, False)]
+    while pending:
+        node, whole = pending.pop()
+        end, origin, payload = tree.ends[node], tree.type(node), tree.payloads[node]
+        if whole or dropped[end] == dropped[node]:
+            types += tree.types[node:end]
+            payloads += tree.payloads[node:end]
+            continue
+        if not kept[node]:
+            add(OMITTED, None)
+            continue
+        children = tree.children(node)
+        details = _details(tree, node, children)
+        if origin.core == MAP:
+            payload = [key for key, child in zip(payload, children) if kept[child]]
+            children = [child for child in children if kept[child]]
+        elif origin.attributes:
+            count = len(origin.fields)
+            pairs = [pair for pair in zip(origin.attributes, children[count:]) if kept[pair[1]] or pair[1] in details]
+            origin = origin._replace(attributes=tuple(name for name, _ in pairs))
+            children = [*children[:count], *(child for _, child in pairs)]
+        if origin.kind in _INDIVISIBLE:
+            origin = origin._replace(kind="state" if origin.core == BOX else "record", name=origin.short_name)
+        add(origin, payload)
+        pending += [(child, child in details) for child in reversed(children)]
+    return Tree(schema, types, payloads)

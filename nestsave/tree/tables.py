@@ -1,0 +1,73 @@
+"""Trees to and from the bytes of /schema and /nodes, with validation. Code past this module trusts a tree's shape."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from nestsave import limits
+from nestsave.packing import pack, parsing, require, unpack
+from nestsave.tree.nodes import BOX, CORES, MAP, PLAIN, RECORD, REFUSED, SCALARS, SEQUENCE, Tree, Type
+
+
+def encode(state: Tree, metadata: Tree) -> tuple[bytes, bytes]:
+    """The schema of the types in use, and the nodes of both trees."""
+    numbers = {PLAIN: 0}
+    nodes = {}
+    for name, tree in (("state", state), ("metadata", metadata)):
+        renumbered = np.zeros(len(tree.schema), np.uint32)
+        for old in np.flatnonzero(np.bincount(tree.type_column)).tolist():
+            renumbered[old] = numbers.setdefault(tree.schema[old], len(numbers))
+        nodes[name] = [renumbered[tree.type_column].tolist(), tree.payloads]
+    return pack(list(numbers)), pack(nodes)
+
+
+def decode(schema_bytes: Any, nodes_bytes: Any, tensor_count: int) -> tuple[Tree, Tree]:
+    with parsing("/schema"):
+        schema = [_type(*entry) for entry in unpack(schema_bytes)]
+        require(schema[0] == PLAIN, "the first type is not the plain value")
+    with parsing("/nodes"):
+        nodes = unpack(nodes_bytes)
+        state, metadata = Tree(schema, *nodes["state"]), Tree(schema, *nodes["metadata"])
+        _check(state, tensor_count)
+        _check(metadata, 0)
+        require(metadata.type(0)[:2] == (MAP, "dict"), "the metadata is not a map")
+    return state, metadata
+
+
+def _type(core: str, kind: str, name: str, fields: list[str], attributes: list[str]) -> Type:
+    require(core in CORES and kind != REFUSED.kind, "a type has an unknown core")
+    names = [*fields, *attributes]
+    require(all(type(text) is str for text in (kind, name, *names)), "a type has a name that is not a string")
+    require(not names or core in (RECORD, BOX), "a type has fields that its core does not allow")
+    require(fields or core != BOX, "a box has no content")
+    require(len(set(fields)) == len(fields) and len(set(attributes)) == len(attributes), "a field is repeated")
+    return Type(core, kind, name, tuple(fields), tuple(attributes))
+
+
+def _check(tree: Tree, tensor_count: int) -> None:
+    types, payloads = tree.types, tree.payloads
+    require(type(types) is type(payloads) is list and len(types) == len(payloads) > 0, "the columns differ in length")
+    limits.check("the number of nodes", len(types), limits.NODES)
+    require(set(map(type, types)) == {int} and tree.type_column.max() < len(tree.schema), "a node has no known type")
+
+    plain = itertools.compress(payloads, (tree.type_column == 0).tobytes())
+    require(SCALARS.issuperset(map(type, plain)), "a plain value is not a scalar")
+    if numbers := list(map(payloads.__getitem__, tree.tensors)):
+        known = set(map(type, numbers)) == {int} and min(numbers) >= 0 and max(numbers) < tensor_count
+        require(known, "a node names a tensor that the index lacks")
+    for core, payload_type in ((SEQUENCE, int), (MAP, list)):
+        found = map(payloads.__getitem__, tree.where(lambda entry: entry.core == core))  # noqa: B023
+        require({payload_type}.issuperset(map(type, found)), f"a {core} has the wrong payload")
+
+    arities = list(map(tree.arity, tree.containers))
+    require(not arities or (min(arities) >= 0 and max(arities) < len(types)), "a count of children is impossible")
+    change = np.full(len(types), -1)
+    change[tree.containers] += np.array(arities, np.int64)
+    awaited = 1 + np.cumsum(change)
+    require(awaited[-1] == 0 and (awaited[:-1] > 0).all(), "the nodes do not make one tree")
+    if len(arities) > limits.DEPTH:
+        depth = np.zeros(len(types) + 1, np.int64)
+        depth[tree.containers] = 1
+        np.subtract.at(depth, np.array(tree.ends)[tree.containers], 1)
+        limits.check("the depth of the tree", int(depth.cumsum().max()), limits.DEPTH)

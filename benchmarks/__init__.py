@@ -1,0 +1,1 @@
+"""nestsave beside its peers. Run `python -m benchmarks --help`."""

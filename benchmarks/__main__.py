@@ -1,0 +1,28 @@
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks import core, memory, partial
+from benchmarks.harness import Bench, row
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (core.save, core.load, core.tiny, core.inspect, memory.memory, partial.compression, partial.partial)
+}
+
+
+@click.command()
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--repeats", default=5, show_default=True, help="Runs behind each median.")
+@click.option("--directory", default=".", show_default=True, help="A place on the disk to measure.")
+def main(suites: tuple[str, ...], repeats: int, directory: str) -> None:
+    """Run some SUITES, or all, and print a Markdown table."""
+    row("Work", "nestsave", "Fastest peer", "Ratio", "Others (ms)")
+    row(*["---"] * 5)
+    for name in suites or SUITES:
+        with tempfile.TemporaryDirectory(prefix="benchmark-", dir=directory) as scratch:
+            SUITES[name](Bench(Path(scratch).absolute(), repeats))
+
+
+main()

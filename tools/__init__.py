@@ -1,0 +1,1 @@
+"""Programs for working on nestsave. They are not installed with it."""

@@ -129,7 +129,7 @@ class Subtree:
         if origin.core == TENSOR and origin.kind != libraries.PYTHON:
             return LazyTensor(checkpoint, content)
         tree = checkpoint.tree.subtree(node)
-        numbers = np.array([tree.payloads[at] for at in tree.tensors], np.int64)
+        numbers = tree.tensor_numbers()
         arrays = read_tensors(checkpoint.reader, numbers, mapped=False, verify=True, threads=None, meter=Meter())
         return build(tree, convert(checkpoint.name, tree, arrays, "numpy"))
 

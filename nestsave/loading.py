@@ -47,7 +47,7 @@ def load(
     thread_count(threads)
     with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
         tree = checkpoint.part(at, select)
-        numbers = np.array(list(map(tree.payloads.__getitem__, tree.tensors)), np.int64)
+        numbers = tree.tensor_numbers()
         arrays = read_tensors(checkpoint.reader, numbers, mapped=mmap, verify=verify, threads=threads, meter=meter)
         return build(tree, convert(checkpoint.name, tree, arrays, to), libraries.NAMES if to is None else (to,))
 

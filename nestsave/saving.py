@@ -74,13 +74,13 @@ class Contents:
 
     @cached_property
     def _by_tensor(self) -> tuple[Any, Any]:
-        numbers = np.array(list(map(self.tree.payloads.__getitem__, self.tree.tensors)))
+        numbers = self.tree.tensor_numbers()
         order = np.argsort(numbers, kind="stable")
-        return numbers[order], np.array(self.tree.tensors)[order]
+        return np.array(self.tree.tensors)[order], numbers[order].searchsorted(np.arange(len(self.sources) + 1))
 
     def nodes(self, tensor: int) -> list[int]:
-        numbers, nodes = self._by_tensor
-        return nodes[numbers.searchsorted(tensor) : numbers.searchsorted(tensor, "right")].tolist()
+        nodes, firsts = self._by_tensor
+        return nodes[firsts[tensor] : firsts[tensor + 1]].tolist()
 
     def paths(self, tensor: int) -> list[str]:
         found = (self._finder.of(node, names.DEEPEST) for node in self.nodes(tensor)[: names.MOST])

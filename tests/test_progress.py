@@ -27,9 +27,9 @@ def test_callable_sees_bytes_rise_to_the_total(path, compression):
 def test_bar_appears_on_a_terminal_after_a_second(path, delay, option, shown):
     code = f"""
 import nestsave, numpy, sys, time
-from nestsave.store import files
+from nestsave.store import output
 if {delay}:
-    files.start_writeback = lambda *_: time.sleep({delay})
+    output.Output.write = lambda *_: time.sleep({delay})
 nestsave.save(sys.argv[1], numpy.zeros(1 << (20 if {delay} else 4)), threads=1, progress={option})
 """
     ours, theirs = pty.openpty()

@@ -1,7 +1,7 @@
 """Compress one block with HDF5's shuffle and zstd filters, and undo that."""
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import zstandard
@@ -17,7 +17,7 @@ _WEIGHTS_RATIO = 0.6
 
 
 class Encoded(NamedTuple):
-    data: Any
+    data: bytes
     codec: int
     shuffle: int
 
@@ -40,16 +40,17 @@ class Encoder(threading.local):
     def encode(self, raw: Array, itemsize: int) -> Encoded:
         width = itemsize if itemsize in SHUFFLED_WIDTHS else 0
         planes = _shuffle(raw, width, self._scratch.take("planes", len(raw))) if width else raw[None]
-        found = [Encoded(raw, RAW, 0), Encoded(_compress_planes(self._entropy, planes), ZSTD, width)]
+        found = [Encoded(_compress_planes(self._entropy, planes), ZSTD, width)]
         if (
             self._thorough
-            or len(found[1].data) < _WEIGHTS_RATIO * len(raw)
+            or len(found[0].data) < _WEIGHTS_RATIO * len(raw)
             or len(self._probe.compress(raw.data)) < 0.98 * len(raw)
         ):
             found.append(Encoded(self._matcher.compress(raw.data), ZSTD, 0))
             if width:
                 found.append(Encoded(_compress_planes(self._matcher, planes), ZSTD, width))
-        return min(found, key=lambda encoded: len(encoded.data))
+        best = min(found, key=lambda encoded: len(encoded.data))
+        return best if len(best.data) < len(raw) else Encoded(raw.tobytes(), RAW, 0)
 
 
 def _compress_planes(compressor: zstandard.ZstdCompressor, planes: Array) -> bytes:

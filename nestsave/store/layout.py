@@ -99,7 +99,7 @@ def _properties(chunk: Shape | None, shuffled: bool) -> Any:
 class Layout:
     """One thread at a time may use it. The same calls in the same order give the same bytes."""
 
-    def __init__(self) -> None:
+    def __init__(self, datasets: list[Dataset]) -> None:
         self.sink = _Sink()
         creation = h5p.create(h5p.FILE_CREATE)
         creation.set_userblock(header.SIZE)
@@ -108,6 +108,9 @@ class Layout:
         access.set_fileobj_driver(h5fd.fileobj_driver, self.sink)
         access.set_libver_bounds(h5f.LIBVER_EARLIEST, h5f.LIBVER_V18)
         access.set_alignment(1, ALIGNMENT)
+        # HDF5's structures are written last. Kept together, they take a few writes instead of one for each dataset.
+        expected = sum(400 if dataset.chunk is None else 3000 + 100 * len(dataset.blocks) for dataset in datasets)
+        access.set_meta_block_size(min(max(expected // 4, 2048), 1 << 20))
         access.set_fclose_degree(h5f.CLOSE_STRONG)
         try:
             self._file = h5f.create(b"nestsave %d" % id(self), h5f.ACC_TRUNC, fcpl=creation, fapl=access)
@@ -139,11 +142,12 @@ class Layout:
             root = h5g.open(self._file, b"/")
             root.links.create_hard(name, root, names[0], lcpl=self._links)
 
-    def place(self, block: PlannedBlock, encoded: Encoded) -> int:
+    def place(self, block: PlannedBlock) -> int:
         """The offset in the file of a block of the newest dataset."""
+        return self._offset + block.start
+
+    def place_chunk(self, block: PlannedBlock, encoded: Encoded) -> int:
         dataset = block.dataset
-        if dataset.chunk is None:
-            return self._offset + block.start
         skipped = [encoded.codec == RAW]
         if dataset.dtype.itemsize in SHUFFLED_WIDTHS:
             skipped.insert(0, not encoded.shuffle)

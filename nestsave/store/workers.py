@@ -1,5 +1,6 @@
 """Run jobs on a few threads, stopping all of them at the first error."""
 
+import collections
 import operator
 import os
 import threading
@@ -7,8 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-import numpy as np
-
+from nestsave.tensors import memory
 from nestsave.tensors.dtypes import Array
 
 Job = TypeVar("Job")
@@ -31,7 +31,7 @@ class Scratch(threading.local):
     def take(self, name: str, size: int) -> Array:
         buffer = vars(self).get(name)
         if buffer is None or len(buffer) < size:
-            buffer = vars(self)[name] = np.empty(size, np.uint8)
+            buffer = vars(self)[name] = memory.page_aligned(size)
         return buffer[:size]
 
 
@@ -46,7 +46,7 @@ class Crew(Generic[Job]):
         self._jobs = jobs
         self._threads = min(threads, len(jobs))
         self._numbers = iter(range(len(jobs)))
-        self._turn = 0
+        self._turns: collections.Counter[str] = collections.Counter()
         self._changed = threading.Condition()
         self._errors: list[BaseException] = []
 
@@ -74,15 +74,15 @@ class Crew(Generic[Job]):
             raise self._errors.pop()
 
     @contextmanager
-    def turn(self, number: int) -> Iterator[None]:
+    def turn(self, section: str, number: int) -> Iterator[None]:
         """A section that jobs pass one at a time, in their order. If one job enters it, all must."""
         with self._changed:
-            self._changed.wait_for(lambda: self._turn == number or self._errors)
+            self._changed.wait_for(lambda: self._turns[section] == number or self._errors)
         if self._errors:
             raise _StoppedError
         yield
         with self._changed:
-            self._turn += 1
+            self._turns[section] += 1
             self._changed.notify_all()
 
     def _serve(self, work: Callable[[int, Job], None]) -> None:

@@ -15,11 +15,13 @@ from nestsave.store import codec, files, header
 from nestsave.store.codec import Encoded
 from nestsave.store.index import BLOCK, RAW, Block, Index, gaps
 from nestsave.store.names import Names
+from nestsave.store.output import Output
 from nestsave.store.plan import Dataset, Plan, PlannedBlock
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors.dtypes import Array
 
 _JOB_STEPS = 256
+_AS_IT_IS = Encoded(b"", RAW, 0)
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,20 @@ class Writer:
         from nestsave.store.layout import Layout
 
         self._file, self._plan, self._paths, self._options = file, plan, paths, options
-        self._layout = Layout()
+        self._total = sum(block.length for dataset in plan.datasets for block in dataset.blocks)
+        self._output = Output(file, self._total, options.durable)
+        self._layout = Layout(plan.datasets)
         self._names = Names()
         self._scratch = Scratch()
-        self._encoder = codec.Encoder(options.level) if options.compression else None
+        self._encoder = codec.Encoder(options.level)
         self._crew = Crew(list(_jobs(plan)), thread_count(options.threads))
         self._blocks: list[Block] = []
 
     def write(self, schema: bytes, nodes: bytes, meter: Meter) -> None:
         with closing(self._layout):
-            meter.expect(sum(block.length for dataset in self._plan.datasets for block in dataset.blocks))
+            meter.expect(self._total)
             self._crew.run(lambda number, job: meter.advance(self._write_job(number, job)))
+            self._output.finish()
             plan = self._plan
             index = Index(plan.forms, plan.tensor_forms, plan.tensor_starts, np.array(self._blocks, BLOCK), [])
             tables = tuple(map(self._write_table, header.TABLES, (schema, nodes, index.encode())))
@@ -92,40 +97,37 @@ class Writer:
 
     def _write_job(self, number: int, job: list[Step]) -> int:
         blocks = [step for step in job if isinstance(step, PlannedBlock)]
-        # Hashing a private copy keeps the file valid even if another thread changes a tensor meanwhile.
-        staging = self._scratch.take("staging", sum(_aligned(block.padded) for block in blocks))
-        prepared, at = [], 0
-        for block in blocks:
-            prepared.append(self._prepare(block, staging[at : at + block.padded]))
-            at += _aligned(block.padded)
-        writes = []
-        with self._crew.turn(number):
-            remaining = iter(prepared)
+        chunks = [None if block.dataset.chunk is None else self._compress(block) for block in blocks]
+        with self._crew.turn("place", number):
+            extents, remaining = [], iter(chunks)
             for step in job:
                 if isinstance(step, Dataset):
                     self._add(step)
+                elif (chunk := next(remaining)) is None:
+                    extents.append((self._layout.place(step), step.length))
                 else:
-                    encoded, entry = next(remaining)
-                    offset = self._layout.place(step, encoded)
-                    self._blocks.append(entry._replace(offset=offset))
-                    writes.append((offset, encoded.data))
-        for offset, data in writes:
-            files.write(self._file, offset, data)
-        if self._options.durable and writes:
-            start = min(offset for offset, _ in writes)
-            files.start_writeback(self._file, start, max(offset + len(data) for offset, data in writes) - start)
+                    extents.append((self._layout.place_chunk(step, chunk[0]), len(chunk[0].data)))
+            run = self._output.claim(extents)
+        entries = []
+        for block, chunk, (offset, stored), piece in zip(blocks, chunks, extents, run.pieces):
+            if chunk is None:
+                encoded, checksum = _AS_IT_IS, _fill(block, piece)
+            else:
+                encoded, checksum = chunk
+                piece[:] = np.frombuffer(encoded.data, np.uint8)
+            entry = Block(0, offset, stored, block.padded, block.length, encoded.codec, encoded.shuffle, checksum, 0)
+            entries.append(entry if entry.verbatim else entry._replace(stored_checksum=xxh3_64_intdigest(piece.data)))
+        with self._crew.turn("link", number):
+            self._output.link(run)
+            self._blocks += entries
+        self._output.write(run)
         return sum(block.length for block in blocks)
 
-    def _prepare(self, block: PlannedBlock, padded: Array) -> tuple[Encoded, Block]:
-        raw = padded[: block.length]
-        block.fill(raw)
-        checksum = xxh3_128_digest(raw.data)
-        encoded = Encoded(padded, RAW, 0)
-        if self._encoder is not None and block.dataset.chunk is not None:
-            padded[block.length :] = 0
-            encoded = self._encoder.encode(padded, block.dataset.dtype.itemsize)
-        entry = Block(0, 0, len(encoded.data), block.padded, block.length, encoded.codec, encoded.shuffle, checksum, 0)
-        return encoded, entry if entry.verbatim else entry._replace(stored_checksum=xxh3_64_intdigest(encoded.data))
+    def _compress(self, block: PlannedBlock) -> tuple[Encoded, bytes]:
+        padded = self._scratch.take("chunk", block.padded)
+        checksum = _fill(block, padded[: block.length])
+        padded[block.length :] = 0
+        return self._encoder.encode(padded, block.dataset.dtype.itemsize), checksum
 
     def _add(self, dataset: Dataset) -> None:
         if dataset.tensor is None:
@@ -145,10 +147,13 @@ class Writer:
         for start, stop in gaps(index, tables, sink.length):
             data = sink.contents(start, stop)
             rest.update(data)
-            if data.count(0) < len(data) or stop == sink.length:
+            if data.count(0) < len(data):
                 files.write(self._file, start, data)
+        self._file.truncate(sink.length)
         files.write(self._file, 0, header.Header(sink.length, tables, rest.digest()).encode())
 
 
-def _aligned(size: int) -> int:
-    return size + -size % 64
+def _fill(block: PlannedBlock, out: Array) -> bytes:
+    # Hashing the copy keeps the file valid even if another thread changes the tensor meanwhile.
+    block.fill(out)
+    return xxh3_128_digest(out.data)

@@ -41,6 +41,14 @@ def allocate(sizes: list[int]) -> list[Array]:
     return vectors
 
 
+def page_aligned(size: int) -> Array:
+    """A buffer of at least `size` bytes, with room to grow. A disk takes a large one faster from huge pages."""
+    alignment = _HUGE_PAGE if size > _HUGE_PAGE // 2 else mmap.PAGESIZE
+    # NumPy asks for huge pages from 4 MiB up.
+    buffer = np.empty(size + size // 8 + 2 * alignment, np.uint8)
+    return buffer[-buffer.ctypes.data % alignment :]
+
+
 def _pages(size: int) -> int:
     return size + -size % mmap.PAGESIZE
 

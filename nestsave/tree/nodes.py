@@ -85,6 +85,9 @@ class Tree:
     def tensors(self) -> list[int]:
         return self.where(lambda entry: entry.core == TENSOR)
 
+    def tensor_numbers(self) -> Array:
+        return np.fromiter(map(self.payloads.__getitem__, self.tensors), np.int64, len(self.tensors))
+
     def arity(self, node: int) -> int:
         core, _, _, fields, attributes = self.schema[self.types[node]]
         if core == SEQUENCE:

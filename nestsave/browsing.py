@@ -13,13 +13,13 @@ from typing import Any, Self
 import numpy as np
 
 from nestsave.checkpoint import Checkpoint
-from nestsave.loading import convert
+from nestsave.destinations import fetch
 from nestsave.outline import Line, Outline
 from nestsave.progress import Meter
-from nestsave.store.arrays import read_region, read_tensors
+from nestsave.store.arrays import read_region
 from nestsave.summary import Summary
 from nestsave.tensors import dtypes, libraries
-from nestsave.tensors.dtypes import Array, Shape
+from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.regions import Region
 from nestsave.text import plain, size
 from nestsave.tree.build import build
@@ -35,7 +35,12 @@ class LazyTensor:
     def __init__(self, checkpoint: Checkpoint, node: int) -> None:
         self._checkpoint, self._node = checkpoint, node
         self._tensor = checkpoint.tree.payloads[node]
-        self.dtype, self.shape = checkpoint.reader.index.form(self._tensor)
+        self._form = checkpoint.reader.index.form(self._tensor)
+        self.shape = self._form.shape
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.real(self._form.dtype)
 
     @property
     def ndim(self) -> int:
@@ -47,7 +52,7 @@ class LazyTensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return self._form.nbytes
 
     def __len__(self) -> int:
         if not self.shape:
@@ -72,7 +77,9 @@ class LazyTensor:
         return self._checkpoint.paths.describe(self._node)
 
     def __repr__(self) -> str:
-        return f"<lazy tensor {self._path()}: {plain(dtypes.label(self.dtype))} {self.shape}, {size(self.nbytes)}>"
+        return (
+            f"<lazy tensor {self._path()}: {plain(dtypes.label(self._form.dtype))} {self.shape}, {size(self.nbytes)}>"
+        )
 
 
 def _basic_index(key: tuple[Any, ...], shape: Shape) -> tuple[Region, tuple[Any, ...]]:
@@ -129,9 +136,7 @@ class Subtree:
         if origin.core == TENSOR and origin.kind != libraries.PYTHON:
             return LazyTensor(checkpoint, content)
         tree = checkpoint.tree.subtree(node)
-        numbers = tree.tensor_numbers()
-        arrays = read_tensors(checkpoint.reader, numbers, mapped=False, verify=True, threads=None, meter=Meter())
-        return build(tree, convert(checkpoint.name, tree, arrays, "numpy"))
+        return build(tree, fetch(checkpoint, tree, to="numpy", meter=Meter()))
 
     def __contains__(self, path: Path | int) -> bool:
         with self._checkpoint.explaining():

@@ -17,6 +17,7 @@ from nestsave.store.reader import Reader, Request
 from nestsave.store.workers import Scratch
 from nestsave.tensors import dtypes, memory, regions
 from nestsave.tensors.dtypes import Array
+from nestsave.tensors.source import Deferred, Source
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
@@ -43,9 +44,10 @@ def read_tensors(
 
     mapping = _Mapping(reader)
     vectors = [mapping.view(run.start, run.nbytes) if mapped else None for run in runs]
-    request = Request()
     unmapped = [number for number, vector in enumerate(vectors) if vector is None]
-    for number, vector in zip(unmapped, memory.allocate([runs[number].nbytes for number in unmapped])):
+    arena = memory.Arena([runs[number].nbytes for number in unmapped])
+    request = Request(arena=arena)
+    for number, vector in zip(unmapped, arena.vectors):
         vectors[number] = vector
         reader.want(request, runs[number].start, vector)
     if verify and mapping.blocks:
@@ -151,15 +153,25 @@ def want_region(reader: Reader, request: Request, tensor: int, region: regions.R
                 request.add(block, low + run.start * width, low + run.stop * width, copy)
 
 
+def want_tensor(reader: Reader, request: Request, tensor: int, out: Source) -> None:
+    """Add to a request a whole tensor, which goes into memory that has its shape and dtype."""
+    if not isinstance(out, Deferred):
+        want_region(reader, request, tensor, regions.whole(out.shape), out)
+        return
+    start = int(reader.index.tensor_starts[tensor])
+    for block, low, high, at in reader.index.blocks_over(start, start + out.nbytes):
+        request.add(block, low, high, functools.partial(out.put, at))
+
+
 def _copy(extent: dtypes.Shape, part: tuple[slice, ...], target: Array, data: Array) -> None:
     target[...] = data.view(target.dtype).reshape(extent)[part]
 
 
 def read_region(reader: Reader, tensor: int, region: regions.Region, *, threads: int | None = None) -> Array:
-    dtype, extent = reader.index.form(tensor).dtype, regions.extent(region)
+    dtype, extent = dtypes.real(reader.index.form(tensor).dtype), regions.extent(region)
     nbytes = math.prod(extent) * dtype.itemsize
-    (out,) = _split(_Run(Form(dtype, extent), 1, 0, nbytes), *memory.allocate([nbytes]))
-    request = Request()
+    arena = memory.Arena([nbytes])
+    out, request = np.ndarray(extent, dtype, *arena.vectors), Request(arena=arena)
     want_region(reader, request, tensor, region, out)
     reader.read(request, verify=True, threads=threads, meter=Meter())
     return out

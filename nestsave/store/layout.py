@@ -71,13 +71,13 @@ def _address(data: Any) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _hdf5_type(dtype: DType) -> Any:
-    if dtype.name == "bfloat16":
+    if dtypes.label(dtype) == "bfloat16":
         custom = h5t.IEEE_F32LE.copy()
         custom.set_fields(15, 7, 8, 0, 7)
         custom.set_precision(16)
         custom.set_size(2)
         return custom
-    if dtype.itemsize and (dtype.kind == "S" or (dtype.kind in "biufc" and dtype.isbuiltin != 2)):
+    if dtype.itemsize and dtype.kind in "biufcS":
         return h5t.py_create(dtype, logical=True)
     return h5t.py_create(dtypes.opaque(max(dtype.itemsize, 1)), logical=True)
 

@@ -65,7 +65,7 @@ class Plan:
 def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
     numbered: dict[tuple[DType, Shape], int] = {}
     tensor_forms = np.array([numbered.setdefault((s.dtype, s.shape), len(numbered)) for s in sources], np.uint32)
-    forms = list(map(Form._make, numbered))
+    forms = [Form(dtypes.carried(dtype), shape) for dtype, shape in numbered]
     for number, form in enumerate(forms):
         try:
             dtypes.encode(form.dtype)
@@ -96,7 +96,7 @@ def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
 
 
 def _named(number: int, tensor: Source, block_bytes: int, chunked: bool) -> Dataset:
-    dataset = Dataset(tensor.dtype, tensor.shape, tensor=number)
+    dataset = Dataset(dtypes.carried(tensor.dtype), tensor.shape, tensor=number)
     if not tensor.nbytes:
         return dataset
     width = tensor.dtype.itemsize
@@ -120,7 +120,7 @@ def _chunk(shape: Shape, most: int) -> tuple[int, Shape]:
 
 
 def _pool(sources: list[Source], sizes: Array, block_bytes: int, chunked: bool) -> Dataset:
-    dtype = sources[0].dtype
+    dtype = dtypes.carried(sources[0].dtype)
     edges = np.concatenate([[0], np.cumsum(sizes)])
     cuts = [0]
     while cuts[-1] < len(sources):

@@ -17,8 +17,10 @@ from nestsave.store import codec, files, header, identify, index
 from nestsave.store.index import Block
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors.dtypes import Array
+from nestsave.tensors.memory import Arena
 from nestsave.text import plain
 
+_LONGEST_JOB = 16 << 20
 # Where some bytes of a block go: into a vector, or to a function that must not keep them.
 Target = Array | Callable[[Array], object]
 
@@ -28,6 +30,7 @@ class Request:
     """What is wanted of each block, as (start, stop, target) within it."""
 
     parts: dict[int, list[tuple[int, int, Target]]] = field(default_factory=dict)
+    arena: Arena | None = None  # where the targets are, if they are new memory
 
     def add(self, block: int, start: int, stop: int, target: Target) -> None:
         self.parts.setdefault(block, []).append((start, stop, target))
@@ -129,6 +132,8 @@ class Reader:
             parts = request.parts[number]
             start, stop, target = parts[0]
             if len(parts) == 1 and stop - start == block.length and not callable(target):
+                if request.arena is not None:
+                    request.arena.populate(target)
                 return self._read_block(block, target, scratch, verify)
             raw = scratch.take("raw", block.length)
             if not self._read_block(block, raw, scratch, verify):
@@ -146,15 +151,18 @@ class Reader:
         self, numbers: Iterable[int], work: Callable[[int, Block, Scratch], bool], threads: int | None, meter: Meter
     ) -> None:
         """Run `work` on these blocks in parallel, then raise if it found any of them damaged."""
+        ordered, threads = sorted(numbers), thread_count(threads)
+        blocks = list(map(Block._make, self.index.blocks[ordered].tolist()))
+        total = sum(block.length for block in blocks)
+        # Two threads that fault on one huge page both clear it, so long jobs, with few borders, halve a load's time.
+        size = most = min(max(total // (2 * threads), JOB_BYTES), _LONGEST_JOB)
         jobs: list[list[tuple[int, Block]]] = []
-        size, total = JOB_BYTES, 0
-        ordered = sorted(numbers)
-        for number, block in zip(ordered, map(Block._make, self.index.blocks[ordered].tolist())):
-            if size >= JOB_BYTES:
+        for number, block in zip(ordered, blocks):
+            if size >= most:
                 jobs.append([])
                 size = 0
             jobs[-1].append((number, block))
-            size, total = size + block.length, total + block.length
+            size += block.length
         scratch, damaged = Scratch(), list[int]()
 
         def run(_: int, job: list[tuple[int, Block]]) -> None:
@@ -162,7 +170,7 @@ class Reader:
             meter.advance(sum(block.length for _, block in job))
 
         meter.expect(total)
-        Crew(jobs, thread_count(threads)).run(run)
+        Crew(jobs, threads).run(run)
         if damaged:
             raise DamagedBlocksError(self.index.tensors_in(damaged))
 

@@ -21,7 +21,6 @@ _STANDARD = {
         *("float16", "float32", "float64", "complex64", "complex128"),
     )
 }
-_NAMES = {dtype: name for name, dtype in _STANDARD.items()}
 # Types that NumPy lacks, with their sizes. Those narrower than a byte take a whole one.
 _EXTENDED = {
     "bfloat16": 2,
@@ -35,21 +34,31 @@ _EXTENDED = {
 _TYPE_STRING = re.compile(r"[<>|][biufcSUV]\d{1,10}|[<>][mM]8(\[\d{0,10}[a-zA-Z]{1,2}\])?")
 
 
-@functools.cache
-def _extended(name: str) -> DType:
+# Importing ml_dtypes can take a second, and torch has no use for it. So inside the package such a type is *carried*
+# by one opaque field of its name, and becomes real only on its way to NumPy or JAX.
+_CARRIERS = {name: np.dtype([(name, f"V{size}")]) for name, size in _EXTENDED.items()}
+_NAMED = _STANDARD | _CARRIERS
+_NAMES = {dtype: name for name, dtype in _NAMED.items()}
+
+
+def carried(dtype: DType) -> DType:
+    return _CARRIERS.get(dtype.name, dtype) if dtype.isbuiltin == 2 and dtype.isnative else dtype
+
+
+@functools.lru_cache(maxsize=256)
+def real(dtype: DType) -> DType:
+    """The dtype that users see. A type that ml_dtypes lacks stays in its carrier."""
+    if _NAMES.get(dtype) not in _CARRIERS:
+        return dtype
     import ml_dtypes
 
-    # Where ml_dtypes has no such type, one opaque field of that name carries the bits.
-    return np.dtype(getattr(ml_dtypes, name, [(name, f"V{_EXTENDED[name]}")]))
+    return np.dtype(getattr(ml_dtypes, _NAMES[dtype], dtype))
 
 
 def encode(dtype: DType, depth: int = 0) -> Any:
     """A name, a type string such as `<U5`, or a map for a structure or a subarray."""
     limits.check("the nesting of a dtype", depth, limits.NESTING)
-    if name := _NAMES.get(dtype):
-        return name
-    name = dtype.names[0] if dtype.names else dtype.name
-    if name in _EXTENDED and dtype == _extended(name):
+    if name := _NAMES.get(carried(dtype)):
         return name
     if dtype.subdtype is not None:
         return {"base": encode(dtype.base, depth + 1), "shape": list(dtype.shape)}
@@ -66,13 +75,11 @@ def encode(dtype: DType, depth: int = 0) -> Any:
 
 
 def decode(form: Any, depth: int = 0) -> DType:
-    """The inverse of `encode`. It never gives a dtype that holds pointers."""
+    """The inverse of `encode`. It gives carriers, and never a dtype that holds pointers."""
     limits.check("the nesting of a dtype", depth, limits.NESTING)
     if isinstance(form, str):
-        if form in _STANDARD:
-            return _STANDARD[form]
-        if form in _EXTENDED:
-            return _extended(form)
+        if form in _NAMED:
+            return real(_NAMED[form]) if depth else _NAMED[form]
         if _TYPE_STRING.fullmatch(form):
             return np.dtype(form)
         raise ValueError(f"unknown dtype {form[:40]!r}")
@@ -91,12 +98,11 @@ def decode(form: Any, depth: int = 0) -> DType:
 
 def named(name: str) -> DType | None:
     """The dtype that array libraries know by this name, if files can hold it."""
-    return decode(name) if name in _STANDARD or name in _EXTENDED else None
+    return _NAMED.get(name)
 
 
 def label(dtype: DType) -> str:
-    form = encode(dtype)
-    return form if isinstance(form, str) and named(form) is not None else str(dtype)
+    return _NAMES.get(carried(dtype)) or str(dtype)
 
 
 def opaque(itemsize: int) -> DType:

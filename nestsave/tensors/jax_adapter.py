@@ -61,6 +61,7 @@ def sources(tensors: list[Any]) -> list[Source]:
 
 
 def holds(dtype: DType) -> bool:
+    dtype = dtypes.real(dtype)
     known = hasattr(jax.numpy, dtypes.label(dtype)) and dtype.names is None
     return known and jax.dtypes.canonicalize_dtype(dtype) == dtype
 

@@ -46,6 +46,8 @@ def library_of(cls: type) -> str | None:
 
 
 def installed(library: str) -> bool:
+    if library not in NAMES:
+        return False
     if library in sys.modules:
         return sys.modules[library] is not None
     return importlib.util.find_spec(library) is not None

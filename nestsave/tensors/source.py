@@ -1,4 +1,4 @@
-"""Where a writer gets a tensor's bytes from, one run at a time."""
+"""Where a writer gets a tensor's bytes from, and where a reader puts them, one run at a time."""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,6 +20,10 @@ class Deferred(ABC):
     @abstractmethod
     def fill(self, start: int, out: Array) -> None:
         """Copy `len(out)` bytes of the C-order values, from byte `start`. Both fall between elements."""
+
+    def put(self, start: int, data: Array) -> None:
+        """The reverse of `fill`, for a tensor that can be written in place."""
+        raise NotImplementedError
 
     def parts(self, start: int, out: Array) -> list[tuple[regions.Region, Array]]:
         """The regions that a call to `fill` asks for, each with the bytes of `out` that it goes to."""

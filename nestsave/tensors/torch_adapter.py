@@ -20,9 +20,10 @@ def _numpy_dtype(dtype: Any) -> DType | None:
 
 @functools.cache
 def _torch_dtype(dtype: DType) -> Any:
-    found = getattr(torch, dtypes.label(dtype), None)
+    name = dtypes.label(dtype)
+    found = vars(torch).get(name)
     # Torch has names for integers narrower than a byte, and no operations on them.
-    narrow = "int" in dtype.name and dtype.kind not in "iu"
+    narrow = "int" in name and dtype.kind not in "iu"
     return found if isinstance(found, torch.dtype) and not narrow else None
 
 
@@ -83,6 +84,12 @@ class _Copied(Deferred):
         for region, part in self.parts(start, out):
             target = torch.from_numpy(part).view(self._tensor.dtype).view(regions.extent(region))
             target.copy_(self._tensor[regions.slices(region)])
+
+    def put(self, start: int, data: Array) -> None:
+        with torch.inference_mode(self._tensor.is_inference()):
+            for region, part in self.parts(start, data):
+                values = torch.from_numpy(part).view(self._tensor.dtype).view(regions.extent(region))
+                self._tensor[regions.slices(region)].copy_(values)
 
 
 def _source(tensor: Any) -> Source:

@@ -87,7 +87,7 @@ def _numpy_scalar(value: Any) -> Any:
 def _build_numpy_scalar(_: Any, payload: Any) -> Any:
     if not isinstance(payload, list):
         return np.str_(payload) if isinstance(payload, str) else np.bytes_(payload + b"")
-    return np.ndarray((), dtypes.decode(payload[0]), bytearray(payload[1]))[()]
+    return np.ndarray((), dtypes.real(dtypes.decode(payload[0])), bytearray(payload[1]))[()]
 
 
 def _numpy_dtype(dtype: Any) -> Any:
@@ -95,7 +95,7 @@ def _numpy_dtype(dtype: Any) -> Any:
 
 
 def _build_numpy_dtype(_: Any, payload: Any) -> Any:
-    return np.dtype(payload) if payload in ("O", "T") else dtypes.decode(payload)
+    return np.dtype(payload) if payload in ("O", "T") else dtypes.real(dtypes.decode(payload))
 
 
 _CODECS = {

@@ -131,6 +131,16 @@ def test_without_torch_tensors_load_as_numpy_with_one_warning(path):
     assert nestsave.load(path)[2] is torch.float16
 
 
+def test_bfloat16_needs_no_slow_import(path):
+    code = """
+        import nestsave, sys, torch
+        nestsave.save(sys.argv[1], torch.ones(2, dtype=torch.bfloat16))
+        assert nestsave.load(sys.argv[1]).dtype == torch.bfloat16
+        assert "ml_dtypes" not in sys.modules
+    """
+    run(code, path)
+
+
 def test_training_resumes_bit_for_bit(again):
     def start():
         model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout())

@@ -1,7 +1,6 @@
 """Save a tree."""
 
 import collections
-import dataclasses
 import os
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from nestsave.tensors import libraries
 from nestsave.tensors.source import Source
 from nestsave.tree import paths, tables
 from nestsave.tree.erase import erase, raise_refusals
-from nestsave.tree.nodes import PLAIN, TENSOR, Tree
+from nestsave.tree.nodes import PLAIN, TENSOR, Tree, Type
 from nestsave.tree.paths import Paths
 from nestsave.tree.select import Patterns
 from nestsave.tree.select import select as selected
@@ -121,7 +120,15 @@ def gather(tree: Tree, metadata: Tree) -> Contents:
             tensors = list(distinct.values())
         sources += adapter.sources(tensors)
         collections.deque(map(payloads.__setitem__, nodes, numbers), 0)
-    return Contents(dataclasses.replace(tree, payloads=payloads), metadata, sources)
+    schema = tree.schema.copy()
+    types = tree.types
+    if deferred := tree.where(lambda origin: origin[:2] == (TENSOR, libraries.DEFERRED)):
+        types, numbered = types.copy(), dict[Type, int]()
+        for node in deferred:
+            origin = tree.type(node)._replace(kind=tree.payloads[node].library)
+            types[node] = numbered.setdefault(origin, len(schema) + len(numbered))
+        schema += numbered
+    return Contents(Tree(schema, types, payloads), metadata, sources)
 
 
 def write(path: str | os.PathLike[str], contents: Contents, options: Options, progress: Progress) -> None:

@@ -163,6 +163,17 @@ def want_tensor(reader: Reader, request: Request, tensor: int, out: Source) -> N
         request.add(block, low, high, functools.partial(out.put, at))
 
 
+class Stored(Deferred):
+    """A tensor of an open file, as a source for another."""
+
+    def __init__(self, reader: Reader, tensor: int) -> None:
+        super().__init__(*reader.index.form(tensor))
+        self._reader, self._start = reader, int(reader.index.tensor_starts[tensor])
+
+    def fill(self, start: int, out: Array) -> None:
+        self._reader.read_run(self._start + start, out)
+
+
 def _copy(extent: dtypes.Shape, part: tuple[slice, ...], target: Array, data: Array) -> None:
     target[...] = data.view(target.dtype).reshape(extent)[part]
 
@@ -171,7 +182,7 @@ def read_region(reader: Reader, tensor: int, region: regions.Region, *, threads:
     dtype, extent = dtypes.real(reader.index.form(tensor).dtype), regions.extent(region)
     nbytes = math.prod(extent) * dtype.itemsize
     arena = memory.Arena([nbytes])
-    out, request = np.ndarray(extent, dtype, *arena.vectors), Request(arena=arena)
+    out, request = np.ndarray(extent, dtype, arena.vectors[0]), Request(arena=arena)
     want_region(reader, request, tensor, region, out)
     reader.read(request, verify=True, threads=threads, meter=Meter())
     return out

@@ -73,6 +73,7 @@ class Reader:
             raise
         self._files = {0: file}
         self._opening = threading.Lock()
+        self._scratch = Scratch()
         try:
             self.schema, self.nodes, table = map(self._table, header.TABLES, self.header.tables)
             self.index = index.decode(table, self.header.length, self.header.tables)
@@ -146,6 +147,18 @@ class Reader:
             return True
 
         self.each_block(request.parts, work, threads, meter)
+
+    def read_run(self, start: int, out: Array) -> None:
+        """Fill `out` from the stream, on this thread. A block that is used in part is kept for the next call."""
+        kept = vars(self._scratch)
+        for number, low, high, at in self.index.blocks_over(start, start + len(out)):
+            block, part = self.index.block(number), out[at : at + high - low]
+            whole = part if len(part) == block.length else self._scratch.take("kept", block.length)
+            stale = whole is part or kept.pop("number", None) != number
+            if stale and not self._read_block(block, whole, self._scratch, verify=True):
+                raise DamagedBlocksError(self.index.tensors_in([number]))
+            if whole is not part:
+                part[:], kept["number"] = whole[low:high], number
 
     def each_block(
         self, numbers: Iterable[int], work: Callable[[int, Block, Scratch], bool], threads: int | None, meter: Meter

@@ -7,12 +7,13 @@ from collections.abc import Hashable
 from typing import Any, Protocol, cast
 
 from nestsave.tensors.dtypes import Array, DType
-from nestsave.tensors.source import Source
+from nestsave.tensors.source import Deferred, Source
 
 # The class of each library's tensors. "python" stands for strings and bytes that are too long to keep in a node.
 _CLASSES = (("numpy", "ndarray"), ("torch", "Tensor"), ("jax", "Array"), ("jax.core", "Tracer"))
 NAMES = ("numpy", "torch", "jax")
 PYTHON = "python"
+DEFERRED = "deferred"
 
 
 class Adapter(Protocol):
@@ -38,6 +39,8 @@ def adapter(library: str) -> Adapter:
 
 
 def library_of(cls: type) -> str | None:
+    if issubclass(cls, Deferred):
+        return DEFERRED
     for module, name in _CLASSES:
         base = getattr(sys.modules.get(module), name, None)
         if base is not None and issubclass(cls, base):

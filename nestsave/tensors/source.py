@@ -12,6 +12,10 @@ from nestsave.tensors.dtypes import Array, DType, Shape
 class Deferred(ABC):
     """A tensor whose values are not in one host array: they are on a device, in shards, or in another file."""
 
+    # What it loads as, if it is put into a state in a tensor's place.
+    library = "numpy"
+    variant = ""
+
     def __init__(self, dtype: DType, shape: Shape) -> None:
         self.dtype = dtype
         self.shape = shape

@@ -1,7 +1,9 @@
-"""Hand loaded arrays to the library that each belongs in."""
+"""Read tensors into the library and the device that each belongs on."""
 
 import collections
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,21 +12,25 @@ from nestsave.checkpoint import Checkpoint
 from nestsave.packing import parsing
 from nestsave.progress import Meter
 from nestsave.store.arrays import read_tensors, want_tensor
+from nestsave.store.index import Index
 from nestsave.store.reader import Request
-from nestsave.tensors import dtypes, libraries
+from nestsave.tensors import dtypes, libraries, staging
 from nestsave.tensors.dtypes import Array
-from nestsave.text import listing, plain
+from nestsave.text import listing, plain, size
 from nestsave.tree.nodes import TENSOR, Tree, Type
 from nestsave.tree.paths import Paths
 
 _NDARRAY = Type(TENSOR, "numpy")
+_BATCH_BYTES = 128 << 20  # of host copies on their way to a device
 
 
 def check_library(to: str | None) -> None:
-    if to is not None and to not in libraries.NAMES:
+    if to is None:
+        return
+    if to not in libraries.NAMES:
         raise ValueError(f"to must be one of {listing(list(map(repr, libraries.NAMES)))}, not {to!r}")
-    if to is not None and not libraries.installed(to):
-        raise ModuleNotFoundError(f"to={to!r} needs {to}, which is not installed", name=to)
+    if reason := libraries.unavailable(to):
+        raise (RuntimeError if libraries.installed(to) else ModuleNotFoundError)(f"cannot load to={to!r}: {reason}")
 
 
 def fetch(
@@ -39,61 +45,107 @@ def fetch(
     meter: Meter,
 ) -> list[Any]:
     """A new tensor for each of `tree.tensors`."""
-    numbers = tree.tensor_numbers()
-    arrays = read_tensors(checkpoint.reader, numbers, mapped=mmap, verify=verify, threads=threads, meter=meter)
-    return _convert(checkpoint, tree, arrays, to)
+    if to == "numpy" and libraries.parse_device(device)[0] not in ("", "cpu"):
+        raise ValueError(f"NumPy arrays cannot go on device={device!r}; use to='torch', 'jax' or 'cupy'")
+    reader, numbers = checkpoint.reader, tree.tensor_numbers()
 
+    def read(chosen: Array) -> list[Array]:
+        return read_tensors(reader, chosen, mapped=mmap, verify=verify, threads=threads, meter=meter)
 
-def fetch_into(checkpoint: Checkpoint, pairs: list[tuple[int, Any]], *, threads: int | None, meter: Meter) -> None:
-    """Read numbered tensors into writable NumPy, torch or CuPy tensors of the same shapes and dtypes."""
-    request = Request()
-    for number, tensor in pairs:
-        adapter = libraries.adapter(libraries.library_of(type(tensor)) or "")
-        want_tensor(checkpoint.reader, request, number, *adapter.sources([tensor]))
-    checkpoint.reader.read(request, verify=True, threads=threads, meter=meter)
-
-
-def _convert(checkpoint: Checkpoint, tree: Tree, arrays: list[Array], to: str | None) -> list[Any]:
-    """A library's tensor for each host array of `tree.tensors`. Those that it cannot hold exactly stay NumPy."""
-    carriers = any(dtype.names for dtype, _ in checkpoint.reader.index.forms)
-    destinations = [_destination(origin, to) for origin in tree.schema]
-    tensors: list[Any] = arrays.copy()
-    problems: dict[str, list[int]] = collections.defaultdict(list)
-
-    def wrap(origin: Type, positions: list[int]) -> None:
-        chosen = list(map(arrays.__getitem__, positions))
-        if carriers and origin.kind != "torch":
-            views = {id(array): array.view(dtypes.real(array.dtype)) for array in chosen}
-            chosen = [views[id(array)] for array in chosen]
-        with parsing(f"a tensor of type {plain(origin.kind)} {plain(origin.name)}"):
-            wrapped = libraries.adapter(origin.kind).wrap(chosen, origin.name)
-        collections.deque(map(tensors.__setitem__, positions, wrapped), 0)
-
-    for origin in dict.fromkeys(filter(None, destinations)):
-        if origin == _NDARRAY and not carriers:
-            continue
-        mask = np.array([origin == each for each in destinations])[tree.type_column[tree.tensors]]
-        if not (positions := np.flatnonzero(mask).tolist()):
-            continue
-        if origin.kind != libraries.PYTHON and not libraries.installed(origin.kind):
-            problems[f"{plain(origin.kind)} is not installed"] += positions
-            continue
-        holds = libraries.adapter(origin.kind).holds
-        if unfit := {dtype for dtype in {arrays[at].dtype for at in positions} if not holds(dtype)}:
-            problem = f"{origin.kind} cannot hold {plain(listing(sorted(map(dtypes.label, unfit))))}"
-            problem += " (set jax_enable_x64 for 64-bit types)" * (origin.kind == "jax")
-            problems[problem] += [at for at in positions if arrays[at].dtype in unfit]
-            positions = [at for at in positions if arrays[at].dtype not in unfit]
-        wrap(origin, positions)
-    if left := sorted(at for positions in problems.values() for at in positions):
-        wrap(_NDARRAY, left)
-        finder = Paths(tree)
-        where = listing([finder.describe(tree.tensors[at], "the tensor") for at in left[:3]], 3, len(left))
-        warnings.warn(f"{checkpoint.name}: {'; '.join(problems)}, so these load as NumPy arrays: {where}", stacklevel=4)
+    groups = _groups(checkpoint, tree, numbers, to, device)
+    if list(groups) == [_NDARRAY] and not any(dtype.names for dtype, _ in reader.index.forms):
+        return read(numbers)
+    places = {origin.kind: libraries.adapter(origin.kind).device(device) for origin in groups}
+    tensors: list[Any] = [None] * len(numbers)
+    for library, place in places.items():
+        adapter, own = libraries.adapter(library), {key: at for key, at in groups.items() if key.kind == library}
+        distinct = np.unique(numbers[np.concatenate(list(own.values()))])
+        if place is None:
+            made = dict(zip(distinct.tolist(), adapter.from_host(read(distinct), None)))
+        else:
+            with _device_memory(checkpoint, library, distinct):
+                made = {number: adapter.empty(*reader.index.form(number), place) for number in distinct.tolist()}
+                pairs = [pair for pair in made.items() if pair[1] is not None]
+                fetch_into(checkpoint, pairs, verify=verify, threads=threads, meter=meter)
+                for batch in _batches(reader.index, [number for number, tensor in made.items() if tensor is None]):
+                    made.update(zip(batch, adapter.from_host(read(np.array(batch)), place)))
+        for origin, positions in own.items():
+            with parsing(f"a tensor of type {library} {plain(origin.name)}"):
+                dressed = adapter.dress(list(map(made.__getitem__, numbers[positions].tolist())), origin.name)
+            collections.deque(map(tensors.__setitem__, positions.tolist(), dressed), 0)
     return tensors
 
 
-def _destination(origin: Type, to: str | None) -> Type | None:
-    if origin.core != TENSOR:
-        return None
-    return origin if to is None or origin.kind in (to, libraries.PYTHON) else Type(TENSOR, to)
+def fetch_into(
+    checkpoint: Checkpoint, pairs: list[tuple[int, Any]], *, verify: bool = True, threads: int | None, meter: Meter
+) -> None:
+    """Read numbered tensors into writable NumPy, torch or CuPy tensors of the same shapes and dtypes."""
+    by_class = collections.defaultdict(list)
+    for pair in pairs:
+        by_class[type(pair[1])].append(pair)
+    request = Request()
+    for cls, own in by_class.items():
+        targets = libraries.adapter(libraries.library_of(cls) or "").targets([tensor for _, tensor in own])
+        for (number, _), target in zip(own, targets):
+            want_tensor(checkpoint.reader, request, number, target)
+    with staging.session():
+        checkpoint.reader.read(request, verify=verify, threads=threads, meter=meter)
+
+
+def _groups(checkpoint: Checkpoint, tree: Tree, numbers: Array, to: str | None, device: Any) -> dict[Type, Array]:
+    """Positions in `tree.tensors`, by what they load as. What a library cannot hold exactly stays NumPy."""
+    index, types = checkpoint.reader.index, tree.type_column[tree.tensors]
+    groups: dict[Type, list[Array]] = collections.defaultdict(list)
+    problems: dict[str, list[Array]] = collections.defaultdict(list)
+    for number in np.flatnonzero(np.bincount(types)).tolist():
+        origin, positions = tree.schema[number], np.flatnonzero(types == number)
+        if to is not None and origin.kind not in (to, libraries.PYTHON):
+            origin = Type(TENSOR, to)
+        elif origin.kind == "cupy" and libraries.parse_device(device)[0] == "cpu" and to is None:
+            origin = _NDARRAY
+        if reason := libraries.unavailable(origin.kind):
+            problems[plain(reason)].append(positions)
+            continue
+        if origin.kind != "numpy":
+            forms, holds = index.tensor_forms[numbers[positions]], libraries.adapter(origin.kind).holds
+            if unfit := [form for form in set(forms.tolist()) if not holds(index.forms[form].dtype)]:
+                labels = listing(sorted({plain(dtypes.label(index.forms[form].dtype)) for form in unfit}))
+                hint = " (set jax_enable_x64 for 64-bit types)" * (origin.kind == "jax")
+                problems[f"{origin.kind} cannot hold {labels}{hint}"].append(positions[np.isin(forms, unfit)])
+                positions = positions[~np.isin(forms, unfit)]
+        groups[origin].append(positions)
+    if problems:
+        left = np.sort(np.concatenate([positions for found in problems.values() for positions in found]))
+        groups[_NDARRAY].append(left)
+        finder = Paths(tree)
+        where = listing([finder.describe(tree.tensors[at], "the tensor") for at in left[:3]], 3, len(left))
+        warnings.warn(f"{checkpoint.name}: {'; '.join(problems)}, so these load as NumPy arrays: {where}", stacklevel=4)
+    return {origin: np.concatenate(found) for origin, found in groups.items()}
+
+
+def _batches(index: Index, numbers: list[int]) -> Iterator[list[int]]:
+    batch: list[int] = []
+    total = 0
+    for number in numbers:
+        if batch and total + index.tensor_sizes[number] > _BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(number)
+        total += index.tensor_sizes[number]
+    if batch:
+        yield batch
+
+
+@contextmanager
+def _device_memory(checkpoint: Checkpoint, library: str, numbers: Array) -> Iterator[None]:
+    """Each library has its own error for a full device."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if "out of memory" not in str(error).lower():
+            raise
+        needed = size(checkpoint.reader.index.tensor_sizes[numbers].sum())
+        raise MemoryError(
+            f"{checkpoint.name}: the device has no room for {needed} of {library} tensors."
+            " Free some memory, load a part with select=, or fill an existing model with load_into."
+        ) from error

@@ -1,5 +1,6 @@
 """JAX arrays."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -7,9 +8,12 @@ import jax
 import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
-from nestsave.tensors import dtypes, regions
-from nestsave.tensors.dtypes import Array, DType
+from nestsave.tensors import dtypes, libraries, numpy_adapter, regions, source, staging
+from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.source import Deferred, Source
+
+_SMALL = 4 << 20
+_DEFAULT = object()  # JAX's default device, to which an array is not committed
 
 
 def _is_key(tensor: Any) -> bool:
@@ -33,31 +37,81 @@ def identities(tensors: list[Any]) -> list[Hashable]:
 
 
 class _Shards(Deferred):
-    """An array on several CPU devices, read shard by shard so that it is never assembled."""
+    """An array on several devices, read shard by shard so that it is never assembled."""
 
     def __init__(self, tensor: Any) -> None:
         super().__init__(tensor.dtype, tensor.shape)
-        self._shards = {
-            tuple(range(length)[part] for part, length in zip(shard.index, self.shape)): np.asarray(shard.data)
+        shards = {
+            tuple(range(length)[part] for part, length in zip(shard.index, self.shape)): shard.data
             for shard in tensor.addressable_shards
         }
+        self._shards = {box: _on_one_device(data) for box, data in shards.items()}
+        self.gpu = getattr(next(iter(self._shards.values())), "gpu", None)
+
+    def fill(self, start: int, out: Array) -> None:
+        opaque = dtypes.opaque(self.dtype.itemsize)
+        for region, part in self.parts(start, out):
+            target = part.view(opaque).reshape(regions.extent(region))
+            for box, shard in self._shards.items():
+                if shared := regions.overlap(box, region):
+                    # What a run of the whole array shares with a shard is a run of that shard.
+                    values = np.empty(regions.extent(shared[0]), opaque)
+                    first = regions.bounds(shard.shape, shared[0])[0]
+                    source.fill(shard, first * opaque.itemsize, dtypes.as_bytes(values))
+                    target[regions.slices(shared[1])] = values
+
+
+class _Copied(Deferred):
+    """An array that only JAX can read. It keeps a host copy of whatever it converts, so it converts slices."""
+
+    def __init__(self, tensor: Any) -> None:
+        super().__init__(tensor.dtype, tensor.shape)
+        self._tensor = tensor
 
     def fill(self, start: int, out: Array) -> None:
         for region, part in self.parts(start, out):
-            target = part.view(self.dtype).reshape(regions.extent(region))
-            for box, values in self._shards.items():
-                if shared := regions.overlap(box, region):
-                    target[regions.slices(shared[1])] = values[regions.slices(shared[0])]
+            values = jax.lax.dynamic_slice(self._tensor, [axis.start for axis in region], regions.extent(region))
+            part[:] = dtypes.as_bytes(np.ascontiguousarray(values))
+
+
+def _gpu(place: Any) -> int | None:
+    is_cuda = place.platform == "gpu" and "cuda" in place.client.platform_version
+    return place.local_hardware_id if is_cuda else None
+
+
+def _staged(tensor: Any) -> staging.DeviceTensor | None:
+    """The memory of an array on one GPU, if it is plainly its values in C order."""
+    ordinal = _gpu(*tensor.devices())
+    if ordinal is None or not tensor.size or tensor.sharding.memory_kind != "device" or staging.unavailable():
+        return None
+    layout = tensor.format.layout
+    is_packed = jax.dtypes.itemsize_bits(tensor.dtype) < 8 and tensor.dtype != bool
+    if is_packed or layout is None or layout.tiling or layout.major_to_minor != tuple(range(tensor.ndim)):
+        return None
+    address = tensor.block_until_ready().unsafe_buffer_pointer()
+    return staging.DeviceTensor(tensor, ordinal, address, tensor.dtype, tensor.shape, None)
+
+
+def _on_one_device(tensor: Any) -> Source:
+    if staged := _staged(tensor):
+        return staged
+    is_on_host = next(iter(tensor.devices())).platform == "cpu"
+    return np.asarray(tensor) if is_on_host or tensor.nbytes < _SMALL else _Copied(tensor)
 
 
 def _source(tensor: Any) -> Source:
     if _is_key(tensor):
         tensor = jax.random.key_data(tensor)
-    return np.asarray(tensor) if tensor.is_fully_replicated else _Shards(tensor)
+    if len(tensor.devices()) == 1:
+        return _on_one_device(tensor)
+    return _on_one_device(tensor.addressable_data(0)) if tensor.is_fully_replicated else _Shards(tensor)
 
 
 def sources(tensors: list[Any]) -> list[Source]:
     return list(map(_source, tensors))
+
+
+targets = sources
 
 
 def holds(dtype: DType) -> bool:
@@ -66,11 +120,38 @@ def holds(dtype: DType) -> bool:
     return known and jax.dtypes.canonicalize_dtype(dtype) == dtype
 
 
-def wrap(arrays: list[Array], variant: str) -> list[Any]:
-    # JAX may adopt host memory as it is, and donation needs a tie's buffers to be separate.
-    first = {id(array): at for at, array in reversed(list(enumerate(arrays)))}
-    arrays = [array if first[id(array)] == at else array.copy() for at, array in enumerate(arrays)]
-    tensors = jax.block_until_ready(jax.device_put(arrays))
+def device(wanted: Any) -> Any:
+    if wanted is None:
+        return None if jax.default_backend() == "cpu" else _DEFAULT
+    if isinstance(wanted, jax.Device):
+        return wanted
+    kind, number = libraries.parse_device(wanted)
+    try:
+        found = jax.local_devices(backend="gpu" if kind == "cuda" else kind)
+    except RuntimeError:
+        found = []
+    libraries.check_device(wanted, "jax", number, len(found))
+    return found[number or 0]
+
+
+def empty(dtype: DType, shape: Shape, place: Any) -> Any:
+    """Nothing else has seen this buffer yet, so it may be filled in place. Each new shape costs a compilation."""
+    target = jax.local_devices()[0] if place is _DEFAULT else place
+    if math.prod(shape) * dtype.itemsize < _SMALL or _gpu(target) is None or staging.unavailable():
+        return None
+    tensor = jax.numpy.zeros(shape, dtypes.real(dtype), device=None if place is _DEFAULT else place)
+    return tensor if _staged(tensor) else None
+
+
+def from_host(arrays: list[Array], place: Any) -> list[Any]:
+    arrays = numpy_adapter.from_host(arrays, None)
+    return jax.block_until_ready(jax.device_put(arrays, None if place is _DEFAULT else place))
+
+
+def dress(tensors: list[Any], variant: str) -> list[Any]:
+    # Donation needs a tie's buffers to be separate.
+    first = {id(tensor): at for at, tensor in reversed(list(enumerate(tensors)))}
+    tensors = [tensor if first[id(tensor)] == at else tensor.copy() for at, tensor in enumerate(tensors)]
     if variant == "weak":
         weaken = jax.lax.convert_element_type_p.bind
         return [weaken(tensor, new_dtype=tensor.dtype, weak_type=True, sharding=None) for tensor in tensors]

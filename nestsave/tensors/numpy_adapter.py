@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
+from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.source import Source
 
@@ -41,12 +42,23 @@ def sources(tensors: list[Array]) -> list[Source]:
     return list(map(np.asarray, tensors))
 
 
+targets = sources
+
+
 def holds(dtype: DType) -> bool:
     return True
 
 
-def wrap(arrays: list[Array], variant: str) -> list[Any]:
+def device(wanted: Any) -> None:
+    return None
+
+
+def from_host(arrays: list[Array], place: None) -> list[Any]:
+    return [array.view(dtypes.real(array.dtype)) if array.dtype.names else array for array in arrays]
+
+
+def dress(tensors: list[Array], variant: str) -> list[Any]:
     if variant not in _SUBCLASSES:
-        return arrays
-    views = {id(array): array.view(_SUBCLASSES[variant]) for array in arrays}
-    return [views[id(array)] for array in arrays]
+        return tensors
+    views = {id(array): array.view(_SUBCLASSES[variant]) for array in tensors}
+    return [views[id(array)] for array in tensors]

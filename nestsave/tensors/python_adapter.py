@@ -28,7 +28,15 @@ def holds(dtype: DType) -> bool:
     return dtype == np.uint8
 
 
-def wrap(arrays: list[Array], variant: str) -> list[Any]:
+def device(wanted: Any) -> None:
+    return None
+
+
+def from_host(arrays: list[Array], place: None) -> list[Any]:
+    return arrays
+
+
+def dress(arrays: list[Array], variant: str) -> list[Any]:
     if variant == "str":
         return [str(array.data, errors="surrogatepass") for array in arrays]
     return [bytearray(array.data) if variant == "bytearray" else bytes(array.data) for array in arrays]

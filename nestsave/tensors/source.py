@@ -15,6 +15,7 @@ class Deferred(ABC):
     # What it loads as, if it is put into a state in a tensor's place.
     library = "numpy"
     variant = ""
+    gpu: int | None = None  # the device that it is staged from
 
     def __init__(self, dtype: DType, shape: Shape) -> None:
         self.dtype = dtype

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from nestsave.errors import UnsupportedTypeError
-from nestsave.tensors import dtypes, regions
-from nestsave.tensors.dtypes import Array, DType
+from nestsave.tensors import dtypes, libraries, regions, staging
+from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.source import Deferred, Source
 
 
@@ -69,7 +69,7 @@ class _Memory:
             "data": (tensor.data_ptr(), False),
             "shape": tuple(tensor.shape),
             "typestr": f"|V{width}",
-            "strides": None if tensor.is_contiguous() else tuple(stride * width for stride in tensor.stride()),
+            "strides": _strides(tensor, width),
         }
 
 
@@ -97,13 +97,33 @@ def _source(tensor: Any) -> Source:
     assert dtype is not None
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), dtype)
-    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+    if tensor.is_conj() or tensor.is_neg():
         return _Copied(tensor, dtype)
-    return np.asarray(_Memory(tensor, dtype.itemsize)).view(dtype)
+    if (ordinal := _gpu(tensor)) is not None and not staging.unavailable():
+        strides = _strides(tensor, dtype.itemsize)
+        return staging.DeviceTensor(tensor, ordinal, tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
+    return np.asarray(_Memory(tensor, dtype.itemsize)).view(dtype) if tensor.is_cpu else _Copied(tensor, dtype)
+
+
+def _gpu(tensor: Any) -> int | None:
+    return tensor.device.index if tensor.is_cuda else None
+
+
+def _strides(tensor: Any, width: int) -> Shape | None:
+    return None if tensor.is_contiguous() else tuple(stride * width for stride in tensor.stride())
 
 
 def sources(tensors: list[Any]) -> list[Source]:
+    # Other threads make the copies, on other streams. Even new memory may still be in use by work that is queued.
+    for ordinal in set(map(_gpu, tensors)) - {None}:
+        torch.cuda.current_stream(ordinal).synchronize()
     return list(map(_source, tensors))
+
+
+def targets(tensors: list[Any]) -> list[Source]:
+    # Autograd then refuses a backward pass that needs the old values, as it does after `copy_`.
+    torch.autograd.graph.increment_version([tensor for tensor in tensors if not tensor.is_inference()])
+    return sources(tensors)
 
 
 def holds(dtype: DType) -> bool:
@@ -116,10 +136,28 @@ def _tensor(array: Array) -> Any:
     return torch.from_numpy(array.view(dtypes.opaque(array.itemsize))).view(_torch_dtype(array.dtype))
 
 
-def wrap(arrays: list[Array], variant: str) -> list[Any]:
-    tensors = {id(array): _tensor(array) for array in arrays}
+def device(wanted: Any) -> Any:
+    kind, number = libraries.parse_device(wanted)
+    if kind in ("", "cpu"):
+        return None
+    backend: Any = vars(torch).get(kind)
+    libraries.check_device(wanted, "torch", number, backend.device_count() if hasattr(backend, "device_count") else 0)
+    return torch.device(kind, number)
+
+
+def empty(dtype: DType, shape: Shape, place: Any) -> Any:
+    return torch.empty(shape, dtype=_torch_dtype(dtype), device=place)
+
+
+def from_host(arrays: list[Array], place: None) -> list[Any]:
+    return list(map(_tensor, arrays))
+
+
+def dress(tensors: list[Any], variant: str) -> list[Any]:
     if variant.startswith("parameter"):
-        tensors = {key: torch.nn.Parameter(tensor, variant.endswith("grad")) for key, tensor in tensors.items()}
+        dressed = {id(tensor): torch.nn.Parameter(tensor, variant.endswith("grad")) for tensor in tensors}
     elif variant == "grad":
-        tensors = {key: tensor.requires_grad_() for key, tensor in tensors.items()}
-    return [tensors[id(array)] for array in arrays]
+        dressed = {id(tensor): tensor.detach().requires_grad_() for tensor in tensors}
+    else:
+        return tensors
+    return [dressed[id(tensor)] for tensor in tensors]

@@ -1,6 +1,7 @@
 import gc
 import mmap
 import sys
+import weakref
 from pathlib import Path
 
 import ml_dtypes
@@ -125,6 +126,18 @@ def test_keeping_one_tensor_keeps_only_its_memory(path):
     gc.collect()
     assert before - resident() > 190e6
     assert (kept == 100).all()
+
+
+def test_nothing_keeps_a_tensor_alive_after_a_save_or_a_load(path, compression):
+    gc.disable()
+    try:
+        array = weights(3_000_000)
+        nestsave.save(path, {"a": [array]}, compression=compression)
+        references = [weakref.ref(array), weakref.ref(nestsave.load(path)["a"][0].base)]
+        del array
+        assert [reference() is None for reference in references] == [True, True]
+    finally:
+        gc.enable()
 
 
 def test_a_tensor_and_a_bytes_value_over_4_gib(path):

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu
 
 demo: .venv/.core
 	$(BIN)/python -m tools.demo
@@ -16,6 +16,11 @@ lint: .venv/.test
 
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks $(SUITES)
+
+# Run this in an environment that already has torch for CUDA, cupy and the test extra.
+gpu:
+	$(PYTHON) -m pytest -q -m gpu
+	$(PYTHON) -m benchmarks gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -3,12 +3,20 @@ from pathlib import Path
 
 import click
 
-from benchmarks import core, memory, partial
+from benchmarks import core, gpu, memory, partial, training
 from benchmarks.harness import Bench, row
 
 SUITES = {
-    suite.__name__: suite
-    for suite in (core.save, core.load, core.tiny, core.inspect, memory.memory, partial.compression, partial.partial)
+    "save": core.save,
+    "load": core.load,
+    "tiny": core.tiny,
+    "inspect": core.inspect,
+    "memory": memory.memory,
+    "compression": partial.compression,
+    "partial": partial.partial,
+    "background": training.background,
+    "incremental": training.incremental,
+    "gpu": gpu.gpu,
 }
 
 

@@ -16,8 +16,8 @@ REFERENCES = ("Orbax", "torch DCP")
 
 def save(bench: Bench) -> None:
     for model, floor in (("GPT-2", 1.5), ("SmolLM2", 1.5), ("ResNet-50", 1.2)):
-        contenders = saves(bench, (*PEERS, *REFERENCES), models.weights(model))
-        bench.compare(f"Save {model}", contenders, floor, reference=REFERENCES)
+        contenders = saves(bench, (*PEERS, *REFERENCES, "disk"), models.weights(model))
+        bench.compare(f"Save {model}", contenders, floor, reference=(*REFERENCES, "disk"))
 
 
 def load(bench: Bench) -> None:

@@ -26,9 +26,9 @@ def compression(bench: Bench) -> None:
         )
 
 
-def _ours(path: Path, name: str, index: Any) -> Any:
+def _ours(path: Path, name: str) -> Any:
     with nestsave.open(path) as file:
-        return file[name][index]
+        return np.asarray(file[name])
 
 
 def _theirs(path: Path, name: str) -> Any:
@@ -46,7 +46,7 @@ def partial(bench: Bench) -> None:
     small = "h.5.ln_1.weight"
     found = bench.medians(
         {
-            OURS: lambda: timed(lambda: _ours(plain, small, ...)),
+            OURS: lambda: timed(lambda: _ours(plain, small)),
             "safetensors": lambda: timed(lambda: _theirs(safe, small)),
         },
         times=10,
@@ -57,9 +57,11 @@ def partial(bench: Bench) -> None:
     )
 
     for label, path in (("plain", plain), ("compressed", packed)):
+        file = nestsave.open(path)
         reads = {OURS: slice(20_000, 20_000 + 50_257 // 8), "all rows": slice(None)}
         contenders = {
-            name: functools.partial(timed, functools.partial(_ours, path, "wte.weight", rows))
+            name: functools.partial(timed, functools.partial(file["wte.weight"].__getitem__, rows))
             for name, rows in reads.items()
         }
         bench.compare(f"1/8 of GPT-2's embedding, {label}", contenders, 4, times=3)
+        file.close()

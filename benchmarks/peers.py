@@ -108,19 +108,27 @@ def _cloned(path: Path) -> State:
     return {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
 
 
-def _read_only(path: Path) -> None:
-    """The disk's own rate: direct reads on eight threads, into buffers that are thrown away."""
-    descriptor, piece = os.open(path, os.O_RDONLY | os.O_DIRECT), 4 << 20
+def _direct(path: Path, flags: int, length: int, move: Callable[[int, list[Any], int], int]) -> None:
+    """The disk's own rate: direct I/O on eight threads, with one buffer each and no other work."""
+    descriptor, piece = os.open(path, flags | os.O_DIRECT), 4 << 20
 
-    def read(first: int) -> None:
-        buffer = np.empty(2 * piece, np.uint8)
+    def work(first: int) -> None:
+        buffer = np.ones(2 * piece, np.uint8)
         aligned = buffer[-buffer.ctypes.data % (2 << 20) :][:piece]
-        for offset in range(first * piece, path.stat().st_size, 8 * piece):
-            os.preadv(descriptor, [aligned], offset)
+        for offset in range(first * piece, length, 8 * piece):
+            move(descriptor, [aligned], offset)
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(read, range(8)))
+        list(pool.map(work, range(8)))
     os.close(descriptor)
+
+
+def _write_only(path: Path, state: State) -> None:
+    _direct(path, os.O_WRONLY | os.O_CREAT, sum(tensor.nbytes for tensor in state.values()), os.pwritev)
+
+
+def _read_only(path: Path) -> None:
+    _direct(path, os.O_RDONLY, path.stat().st_size, os.preadv)
 
 
 THREADS = len(os.sched_getaffinity(0))
@@ -141,7 +149,7 @@ FORMATS: dict[str, Callable[[], Format]] = {
     "Orbax": _orbax,
     "torch DCP": _dcp,
     "ZipNN": _zipnn,
-    "disk": lambda: Format(_save_pickle, _read_only),
+    "disk": lambda: Format(_write_only, _read_only),
 }
 
 

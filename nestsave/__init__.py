@@ -1,7 +1,9 @@
 """An exact, safe and fast file format for nested model state."""
 
+from nestsave.background import save_async
 from nestsave.browsing import File, LazyTensor, Subtree, open
 from nestsave.errors import CorruptFileError, LimitError, MismatchError, NestsaveError, UnsupportedTypeError
+from nestsave.history import History
 from nestsave.loading import load, verify
 from nestsave.saving import save
 from nestsave.tree.records import record
@@ -10,6 +12,7 @@ from nestsave.tree.registry import register
 __all__ = [
     "CorruptFileError",
     "File",
+    "History",
     "LazyTensor",
     "LimitError",
     "MismatchError",
@@ -21,5 +24,6 @@ __all__ = [
     "record",
     "register",
     "save",
+    "save_async",
     "verify",
 ]

@@ -2,18 +2,21 @@
 
 import collections
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from nestsave import pending
 from nestsave.errors import UnsupportedTypeError, about
 from nestsave.progress import Progress, metered
 from nestsave.store import commit, names, plan
+from nestsave.store.index import BLOCK, Index
 from nestsave.store.writer import Options, Writer
-from nestsave.tensors import libraries
+from nestsave.tensors import libraries, staging
 from nestsave.tensors.source import Source
 from nestsave.tree import paths, tables
 from nestsave.tree.erase import erase, raise_refusals
@@ -50,8 +53,8 @@ def save(
     """
     check_path(path, "save(path, state)")
     options = Options(compression, level, chunk_bytes, durable, threads)
-    with about(path):
-        write(path, gather(selected(erase(state), select), erase_metadata(metadata)), options, progress)
+    with pending.after_earlier_saves(), about(path):
+        write(path, collect(state, select, metadata), options, progress)
 
 
 def check_path(path: Any, usage: str) -> None:
@@ -85,8 +88,18 @@ class Contents:
         found = (self._finder.of(node, names.DEEPEST) for node in self.nodes(tensor)[: names.MOST])
         return [paths.join(path) for path in found if path]
 
+    def planned(self, options: Options) -> plan.Plan:
+        try:
+            return plan.plan(self.sources, options.block_bytes, options.compression is not None)
+        except plan.RefusedTensorError as error:
+            raise UnsupportedTypeError(f"cannot save {self.describe(error.tensor)}: {error}") from None
+
     def describe(self, tensor: int) -> str:
         return self._finder.describe(self.nodes(tensor)[0], "the state")
+
+
+def collect(state: Any, select: Patterns | None, metadata: Mapping[Any, Any] | None) -> Contents:
+    return gather(selected(erase(state), select), erase_metadata(metadata))
 
 
 def erase_metadata(metadata: Mapping[Any, Any] | None) -> Tree:
@@ -132,10 +145,20 @@ def gather(tree: Tree, metadata: Tree) -> Contents:
 
 
 def write(path: str | os.PathLike[str], contents: Contents, options: Options, progress: Progress) -> None:
-    try:
-        planned = plan.plan(contents.sources, options.block_bytes, options.compression is not None)
-    except plan.RefusedTensorError as error:
-        raise UnsupportedTypeError(f"cannot save {contents.describe(error.tensor)}: {error}") from None
-    schema, nodes = tables.encode(contents.tree, contents.metadata)
-    with metered(progress, "Saving") as meter, commit.replacing(path, durable=options.durable) as file:
-        Writer(file, planned, contents.paths, options).write(schema, nodes, meter)
+    planned, encoded = contents.planned(options), tables.encode(contents.tree, contents.metadata)
+    with metered(progress, "Saving") as meter, writing(path, planned.datasets, contents, options) as writer:
+        blocks = np.array(writer.write_blocks(meter), BLOCK)
+        writer.finish(*encoded, Index(planned.forms, planned.tensor_forms, planned.tensor_starts, blocks, []))
+
+
+@contextmanager
+def writing(
+    path: str | os.PathLike[str], datasets: list[plan.Dataset], contents: Contents, options: Options
+) -> Iterator[Writer]:
+    """A writer whose file is committed when the block ends."""
+    with (
+        staging.session(),
+        commit.replacing(path, durable=options.durable) as file,
+        closing(Writer(file, datasets, contents.paths, options)) as writer,
+    ):
+        yield writer

@@ -22,8 +22,8 @@ class Encoded(NamedTuple):
     shuffle: int
 
 
-class Encoder(threading.local):
-    """Chooses a recipe for each block from its bytes alone, so that threads cannot change the result."""
+class Encoder:
+    """For one thread. It chooses a block's recipe from its bytes alone, so threads cannot change the result."""
 
     def __init__(self, level: int | None) -> None:
         parameters = zstandard.ZstdCompressionParameters

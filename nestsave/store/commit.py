@@ -7,7 +7,8 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
@@ -44,7 +45,7 @@ def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.Fil
                 file.close()
             os.replace(temporary, target)
         if durable:
-            sync_directory(directory)
+            sync(directory)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
@@ -53,10 +54,30 @@ def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.Fil
         raise
 
 
-def sync_directory(directory: str) -> None:
-    """A rename lasts through a power cut only once its directory is synced."""
+def make_directory(directory: str) -> None:
+    missing = [path for path in (Path(directory), *Path(directory).parents) if not path.exists()]
+    os.makedirs(directory, exist_ok=True)
+    for path in missing:
+        sync(str(path.parent))
+
+
+@contextmanager
+def locked(directory: str) -> Iterator[None]:
+    """Take turns with other writers in a directory, where the file system has locks."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            with suppress(OSError):
+                stack.callback(os.close, descriptor := os.open(directory, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # Closing would not unlock while a forked child has the descriptor too.
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield
+
+
+def sync(path: str) -> None:
+    """Sync a file or a directory. A rename lasts through a power cut only once its directory is synced."""
     try:
-        descriptor = os.open(directory, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
     except PermissionError:  # Windows, or a directory that may be written and not listed
         return
     try:

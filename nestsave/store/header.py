@@ -40,12 +40,18 @@ class Header:
         return self.encode()[-16:]
 
 
+def digest_in(head: bytes) -> bytes:
+    """The digest of a file whose header is whole, or nothing."""
+    digest = head[_LAYOUT.size : SIZE]
+    return digest if xxh3_128_digest(head[: _LAYOUT.size]) == digest else b""
+
+
 def decode(head: bytes, file_length: int) -> Header:
     if not head or not MAGIC.startswith(head[: len(MAGIC)]):
         raise CorruptFileError(identify.explain(head))
     if len(head) < SIZE:
         raise CorruptFileError(f"the file is truncated inside its header, at {len(head)} bytes; copy it again")
-    if xxh3_128_digest(head[: _LAYOUT.size]) != head[_LAYOUT.size : SIZE]:
+    if not digest_in(head):
         raise CorruptFileError("the header is damaged (its checksum does not match)")
     _, version, length, *places, rest_checksum = _LAYOUT.unpack_from(head)
     if version != VERSION:

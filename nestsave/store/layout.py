@@ -125,7 +125,7 @@ class Layout:
 
     def add(self, dataset: Dataset, names: list[bytes]) -> None:
         """Create the dataset that the next blocks belong to."""
-        properties = self._contiguous
+        self._dataset, properties = dataset, self._contiguous
         if dataset.chunk is not None:
             properties = _properties(dataset.chunk, dataset.dtype.itemsize in SHUFFLED_WIDTHS)
         shape = dataset.shape
@@ -147,7 +147,7 @@ class Layout:
         return self._offset + block.start
 
     def place_chunk(self, block: PlannedBlock, encoded: Encoded) -> int:
-        dataset = block.dataset
+        dataset = self._dataset
         skipped = [encoded.codec == RAW]
         if dataset.dtype.itemsize in SHUFFLED_WIDTHS:
             skipped.insert(0, not encoded.shuffle)

@@ -12,7 +12,7 @@ class Names:
     def __init__(self) -> None:
         self._datasets: set[str] = set()
         self._groups: set[str] = set()
-        self._pools = 0
+        self._pools: set[str] = set()
 
     def of_tensor(self, number: int, paths: list[str]) -> list[bytes]:
         """The dataset's name, then one more for each other path that is tied to it."""
@@ -21,8 +21,9 @@ class Names:
 
     def of_pool(self, dtype: DType) -> list[bytes]:
         label = dtypes.label(dtype)
-        self._pools += 1
-        return [f"pool/{label if dtypes.named(label) is not None else f'#{self._pools - 1}'}".encode()]
+        name = label if dtypes.named(label) is not None and label not in self._pools else f"#{len(self._pools)}"
+        self._pools.add(name)
+        return [f"pool/{name}".encode()]
 
     def _take(self, path: str) -> bool:
         if len(path) > LONGEST or path.startswith("#") or not path.isprintable():

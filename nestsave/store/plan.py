@@ -30,20 +30,23 @@ class Dataset:
 
 
 class PlannedBlock(NamedTuple):
-    """A run of one tensor, or several whole tensors."""
+    """A run of one tensor, or several whole tensors.
 
-    dataset: Dataset
-    number: int  # within the dataset
+    It must not refer to its dataset: a cycle would keep the user's tensors alive until the next collection.
+    """
+
     sources: list[Source]
+    origin: int | None  # within the one source's bytes, or None for whole tensors
     start: int  # within the dataset's bytes
     length: int
     padded: int
+    chunk_width: int | None  # the size of an element, if the block is a chunk
 
     def fill(self, out: Array) -> None:
-        if self.dataset.tensor is None:
+        if self.origin is None:
             source.fill_all(self.sources, out)
         else:
-            source.fill(self.sources[0], self.start, out)
+            source.fill(self.sources[0], self.origin, out)
 
 
 class RefusedTensorError(UnsupportedTypeError):
@@ -108,7 +111,9 @@ def _named(number: int, tensor: Source, block_bytes: int, chunked: bool) -> Data
         for start in range(origin, origin + span, step):
             length = min(step, origin + span - start)
             padded = step if dataset.chunk else length
-            dataset.blocks.append(PlannedBlock(dataset, len(dataset.blocks), [tensor], start, length, padded))
+            dataset.blocks.append(
+                PlannedBlock([tensor], start, start, length, padded, width if dataset.chunk else None)
+            )
     return dataset
 
 
@@ -135,5 +140,5 @@ def _pool(sources: list[Source], sizes: Array, block_bytes: int, chunked: bool) 
     for number, length in enumerate(lengths):
         members = sources[cuts[number] : cuts[number + 1]]
         start, padded = (number * longest, longest) if chunked else (int(edges[cuts[number]]), length)
-        dataset.blocks.append(PlannedBlock(dataset, number, members, start, length, padded))
+        dataset.blocks.append(PlannedBlock(members, None, start, length, padded, dtype.itemsize if chunked else None))
     return dataset

@@ -164,7 +164,7 @@ class Reader:
         self, numbers: Iterable[int], work: Callable[[int, Block, Scratch], bool], threads: int | None, meter: Meter
     ) -> None:
         """Run `work` on these blocks in parallel, then raise if it found any of them damaged."""
-        ordered, threads = sorted(numbers), thread_count(threads)
+        ordered, threads = sorted(numbers), thread_count(threads, least=2)
         blocks = list(map(Block._make, self.index.blocks[ordered].tolist()))
         total = sum(block.length for block in blocks)
         # Two threads that fault on one huge page both clear it, so long jobs, with few borders, halve a load's time.

@@ -15,11 +15,11 @@ Job = TypeVar("Job")
 JOB_BYTES = 2 << 20
 
 
-def thread_count(threads: int | None) -> int:
+def thread_count(threads: int | None, least: int = 4) -> int:
+    """By default, enough to keep a disk busy on few cores, and few enough for their buffers to stay small."""
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        # Four keep a disk busy even on two cores. Sixteen keep their buffers within the memory budget.
-        return min(max(cores, 4), 16)
+        return min(max(cores, least), 16)
     if operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     return threads

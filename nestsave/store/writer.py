@@ -3,7 +3,6 @@
 import io
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +12,10 @@ from nestsave import limits
 from nestsave.progress import Meter
 from nestsave.store import codec, files, header
 from nestsave.store.codec import Encoded
-from nestsave.store.index import BLOCK, RAW, Block, Index, gaps
+from nestsave.store.index import RAW, Block, Index, gaps
 from nestsave.store.names import Names
 from nestsave.store.output import Output
-from nestsave.store.plan import Dataset, Plan, PlannedBlock
+from nestsave.store.plan import Dataset, PlannedBlock
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors.dtypes import Array
 
@@ -55,10 +54,10 @@ class Options:
 Step = Dataset | PlannedBlock
 
 
-def _jobs(plan: Plan) -> Iterator[list[Step]]:
+def _jobs(datasets: list[Dataset]) -> Iterator[list[Step]]:
     job: list[Step] = []
     size = 0
-    for dataset in plan.datasets:
+    for dataset in datasets:
         job.append(dataset)
         for block in dataset.blocks:
             if size >= JOB_BYTES or len(job) >= _JOB_STEPS:
@@ -70,34 +69,49 @@ def _jobs(plan: Plan) -> Iterator[list[Step]]:
 
 
 class Writer:
-    """Writes one file. `paths(number)` gives the paths of a tensor, which name its dataset."""
+    """Writes one file: first `write_blocks`, then `finish`. `paths(number)` gives the paths of a tensor."""
 
-    def __init__(self, file: io.FileIO, plan: Plan, paths: Callable[[int], list[str]], options: Options) -> None:
+    def __init__(
+        self, file: io.FileIO, datasets: list[Dataset], paths: Callable[[int], list[str]], options: Options
+    ) -> None:
         from nestsave.store.layout import Layout
 
-        self._file, self._plan, self._paths, self._options = file, plan, paths, options
-        self._total = sum(block.length for dataset in plan.datasets for block in dataset.blocks)
+        self._file, self._paths, self._level = file, paths, options.level
+        self._total = sum(block.length for dataset in datasets for block in dataset.blocks)
         self._output = Output(file, self._total, options.durable)
-        self._layout = Layout(plan.datasets)
         self._names = Names()
         self._scratch = Scratch()
-        self._encoder = codec.Encoder(options.level)
-        self._crew = Crew(list(_jobs(plan)), thread_count(options.threads))
+        self._crew = Crew(list(_jobs(datasets)), thread_count(options.threads))
         self._blocks: list[Block] = []
+        self._layout = Layout(datasets)
 
-    def write(self, schema: bytes, nodes: bytes, meter: Meter) -> None:
-        with closing(self._layout):
-            meter.expect(self._total)
-            self._crew.run(lambda number, job: meter.advance(self._write_job(number, job)))
-            self._output.finish()
-            plan = self._plan
-            index = Index(plan.forms, plan.tensor_forms, plan.tensor_starts, np.array(self._blocks, BLOCK), [])
-            tables = tuple(map(self._write_table, header.TABLES, (schema, nodes, index.encode())))
-        self._finish(index, tables)
+    def close(self) -> None:
+        self._layout.close()
+
+    def write_blocks(self, meter: Meter) -> list[Block]:
+        meter.expect(self._total)
+        self._crew.run(lambda number, job: meter.advance(self._write_job(number, job)))
+        self._output.finish()
+        return self._blocks
+
+    def finish(self, schema: bytes, nodes: bytes, index: Index) -> header.Header:
+        """Write the tables, then HDF5's structures, which lie between our blocks, and then the header."""
+        tables = tuple(map(self._write_table, header.TABLES, (schema, nodes, index.encode())))
+        self._layout.close()
+        sink, rest = self._layout.sink, xxh3_128()
+        for start, stop in gaps(index, tables, sink.length):
+            data = sink.contents(start, stop)
+            rest.update(data)
+            if data.count(0) < len(data):
+                files.write(self._file, start, data)
+        self._file.truncate(sink.length)
+        written = header.Header(sink.length, tables, rest.digest())
+        files.write(self._file, 0, written.encode())
+        return written
 
     def _write_job(self, number: int, job: list[Step]) -> int:
         blocks = [step for step in job if isinstance(step, PlannedBlock)]
-        chunks = [None if block.dataset.chunk is None else self._compress(block) for block in blocks]
+        chunks = [None if block.chunk_width is None else self._compress(block) for block in blocks]
         with self._crew.turn("place", number):
             extents, remaining = [], iter(chunks)
             for step in job:
@@ -127,7 +141,10 @@ class Writer:
         padded = self._scratch.take("chunk", block.padded)
         checksum = _fill(block, padded[: block.length])
         padded[block.length :] = 0
-        return self._encoder.encode(padded, block.dataset.dtype.itemsize), checksum
+        own = vars(self._scratch)
+        if "encoder" not in own:
+            own["encoder"] = codec.Encoder(self._level)
+        return own["encoder"].encode(padded, block.chunk_width), checksum
 
     def _add(self, dataset: Dataset) -> None:
         if dataset.tensor is None:
@@ -140,17 +157,6 @@ class Writer:
         offset = self._layout.add_table(name, len(data))
         files.write(self._file, offset, data)
         return header.Table(offset, len(data), xxh3_128_digest(data))
-
-    def _finish(self, index: Index, tables: tuple[header.Table, ...]) -> None:
-        """Write HDF5's structures, which lie between our blocks, and then the header."""
-        sink, rest = self._layout.sink, xxh3_128()
-        for start, stop in gaps(index, tables, sink.length):
-            data = sink.contents(start, stop)
-            rest.update(data)
-            if data.count(0) < len(data):
-                files.write(self._file, start, data)
-        self._file.truncate(sink.length)
-        files.write(self._file, 0, header.Header(sink.length, tables, rest.digest()).encode())
 
 
 def _fill(block: PlannedBlock, out: Array) -> bytes:

@@ -1,0 +1,199 @@
+"""Save, keep and load the steps of a training run."""
+
+import concurrent.futures
+import dataclasses
+import errno
+import operator
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from nestsave import background, loading, pending, saving
+from nestsave.errors import CorruptFileError, about
+from nestsave.history import incremental as increments
+from nestsave.history import steps
+from nestsave.history.policy import Policy
+from nestsave.history.steps import Step
+from nestsave.progress import Progress
+from nestsave.saving import Contents
+from nestsave.store import commit
+from nestsave.store.reuse import Reuser
+from nestsave.store.writer import Options
+from nestsave.text import listing
+from nestsave.tree.select import Patterns
+
+Result = TypeVar("Result")
+
+
+class History:
+    """A directory with a file for each step. The files are its only state.
+
+    Args:
+        keep_last: Keep this many of the most recently saved steps.
+        keep_best: Keep the best steps by a metric, like `("val_loss", "min", 3)`.
+        keep_every: Keep each step whose number is a multiple of this. With no `keep_*`, every step is kept.
+        incremental: Write only the blocks that have changed since the latest step.
+        options: Those of `save`, for every step.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        keep_last: int | None = None,
+        keep_best: tuple[str, str, int] | None = None,
+        keep_every: int | None = None,
+        incremental: bool = False,
+        select: Patterns | None = None,
+        metadata: Mapping[Any, Any] | None = None,
+        progress: Progress = None,
+        **options: Any,
+    ) -> None:
+        self._directory = os.path.join(os.getcwd(), os.path.expanduser(directory))
+        self._policy, self._options = Policy(keep_last, keep_best, keep_every), Options(**options)
+        self._select, self._metadata, self._progress = select, metadata, progress
+        self._reuser = Reuser(self._directory, self._options.threads) if incremental else None
+        self._scanner = steps.Scanner(self._directory)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.wait()
+
+    def __repr__(self) -> str:
+        return f"History({self._directory!r})"
+
+    def save(self, step: int, state: Any, metrics: Mapping[str, Any] | None = None) -> None:
+        """Save a step, which becomes the latest, and then remove the steps that are no longer kept."""
+        with pending.after_earlier_saves():
+            collect, write = self._saver(step, state, metrics, self._progress)
+            write(collect())
+
+    def save_async(
+        self, step: int, state: Any, metrics: Mapping[str, Any] | None = None
+    ) -> concurrent.futures.Future[None]:
+        """Like `save`, but returns as soon as `state` is copied. See `nestsave.save_async`."""
+        return background.start(*self._saver(step, state, metrics, self._progress or False), self._options.threads)
+
+    def wait(self) -> None:
+        """Wait for a background save, and raise its failure if nothing else has."""
+        pending.wait()
+        pending.raise_unseen()
+
+    def steps(self) -> list[int]:
+        """The numbers of the steps that are on disk, ascending."""
+        return sorted(step.number for step in self._scanner.scan())
+
+    def latest(self) -> int | None:
+        """The step that was saved last, even if it is damaged."""
+        return next((step.number for step in reversed(self._scanner.scan())), None)
+
+    def best(self) -> int | None:
+        if self._policy.best is None:
+            raise ValueError("best() needs a History with keep_best, like ('val_loss', 'min', 3)")
+        return next((step.number for step in self._policy.ranked(self._scanner.scan())), None)
+
+    def path(self, step: int) -> Path:
+        if isinstance(step, bool) or operator.index(step) < 0:
+            raise ValueError(f"a step is a whole number from 0, not {step!r}")
+        return Path(self._directory, steps.file_name(operator.index(step)))
+
+    def load(self, step: int | None = None, **options: Any) -> Any:
+        """`nestsave.load` of a step, by default the latest."""
+        return self._read(step, lambda path: loading.load(path, **options))
+
+    def _read(self, step: int | None, read: Callable[[Path], Result]) -> Result:
+        self.wait()
+        found = self._scanner.scan()
+        number = found[-1].number if step is None and found else step
+        if number is None or not self.path(number).exists():
+            have = f"has the steps {listing([str(each.number) for each in reversed(found)])}" if found else "is empty"
+            problem = f"No {'steps' if step is None else f'step {step}'}: the history {have}"
+            raise FileNotFoundError(errno.ENOENT, problem, self._directory)
+        try:
+            return read(self.path(number))
+        except CorruptFileError as error:
+            good = next((each.number for each in reversed(found) if each.number != number and _is_sound(each)), None)
+            advice = "No other step is good." if good is None else f"The newest good step is {good}: pass step={good}."
+            error.args = (f"{str(error).rstrip('.')}. {advice}",)
+            raise
+
+    def _saver(
+        self, number: int, state: Any, metrics: Mapping[str, Any] | None, progress: Progress
+    ) -> tuple[Callable[[], Contents], Callable[[Contents], None]]:
+        """The two halves of a save: what must see the live state, and what may run in the background."""
+        path = self.path(number)
+        new = Step(operator.index(number), str(path), b"", 0, sequence=0, metrics=_numbers(metrics or {}))
+
+        def collect() -> Contents:
+            self._check(new, self._scanner.scan())
+            with about(path):
+                return saving.collect(state, self._select, self._metadata)
+
+        def write(contents: Contents) -> None:
+            commit.make_directory(self._directory)
+            with commit.locked(self._directory), about(path):
+                commit.clear_leftovers(self._directory)
+                try:
+                    self._write(new, contents, progress)
+                finally:
+                    increments.sweep(self._directory, self._scanner.scan())
+
+        return collect, write
+
+    def _check(self, new: Step, found: list[Step]) -> None:
+        policy = self._policy
+        if os.path.lexists(new.path) and new.number not in (step.number for step in found):
+            raise FileExistsError(errno.EEXIST, "History did not write this file, so it will not replace it", new.path)
+        loss = policy.loss(new.metrics)
+        for old in policy.ranked(found):
+            if old.number == new.number and (loss is None or loss > (policy.loss(old.metrics) or 0)):
+                problem = "A best step would be replaced by a worse one; use another number, or delete it first"
+                raise FileExistsError(errno.EEXIST, problem, new.path)
+        if policy.best and new.metrics and not any(policy.best[0] in step.metrics for step in (new, *found)):
+            warnings.warn(f"keep_best uses {policy.best[0]!r}, and the metrics are {list(new.metrics)}", stacklevel=4)
+
+    def _write(self, new: Step, contents: Contents, progress: Progress) -> None:
+        found = self._scanner.scan()
+        record = {steps.KEY: steps.record(new.number, new.metrics, found)}
+        contents = dataclasses.replace(contents, metadata=saving.erase_metadata({**(self._metadata or {}), **record}))
+        others = [step for step in found if step.number != new.number]
+        dropped = self._policy.dropped([*others, new])
+        # Whatever the options say, an old step goes only for one that would survive a power cut.
+        options = dataclasses.replace(self._options, durable=True) if dropped else self._options
+        if self._reuser is None:
+            saving.write(new.path, contents, options, progress)
+        else:
+            base = next((step for step in reversed(found) if step.sequence is not None), None)
+            kept = [step for step in others if not any(step is gone for gone in dropped)]
+            increments.write(new, contents, options, progress, reuser=self._reuser, base=base, kept=kept)
+        if dropped and not self._options.durable:
+            for name in self._scanner.scan()[-1].usage:
+                commit.sync(os.path.join(self._directory, name))
+        for step in dropped:
+            with suppress(FileNotFoundError):
+                os.unlink(step.path)
+        if any(step.usage for step in dropped):
+            commit.sync(self._directory)  # or a power cut could bring a root back without its data files
+
+
+def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    numbers = {}
+    for name, value in metrics.items():
+        try:
+            numbers[name] = float(value.item() if hasattr(value, "item") else value)
+        except (TypeError, ValueError, RuntimeError):
+            raise TypeError(f"the metric {name!r} must be one number, not {type(value).__name__}") from None
+    return numbers
+
+
+def _is_sound(step: Step) -> bool:
+    try:
+        loading.verify(step.path)
+    except (CorruptFileError, FileNotFoundError):
+        return False
+    return True

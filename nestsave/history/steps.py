@@ -1,0 +1,112 @@
+"""Find out from a directory's files which steps it has, and in what order they were saved."""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nestsave.checkpoint import Checkpoint
+from nestsave.errors import CorruptFileError
+from nestsave.store import header
+from nestsave.store.index import Index
+
+KEY = "nestsave.history"  # of a step's record in its metadata
+_NAME = re.compile(r"step-([0-9]{8,})\.nest")
+_MARK_BYTES = 4
+
+
+def file_name(number: int) -> str:
+    return f"step-{number:08}.nest"
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    path: str
+    mark: bytes  # the start of the file's digest
+    modified: int
+    sequence: int | None = None  # None if the file is too damaged to tell
+    time: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    earlier: dict[int, bytes] = field(default_factory=dict)  # the marks of the steps that it found
+    usage: dict[str, int] = field(default_factory=dict)  # bytes in each data file
+    nbytes: int = 0
+
+
+def record(number: int, metrics: dict[str, float], existing: list[Step]) -> dict[str, Any]:
+    return {
+        "step": number,
+        "sequence": 1 + max((step.sequence or 0 for step in existing), default=0),
+        "time": time.time(),
+        "metrics": metrics,
+        # A file too damaged to give its own place in the order can still be found here.
+        "earlier": {step.number: step.mark for step in existing},
+    }
+
+
+def usage(index: Index) -> dict[str, int]:
+    stored = np.bincount(index.blocks["file"], index.blocks["stored"], len(index.files) + 1)
+    return {data.name: int(count) for data, count in zip(index.files, stored[1:])}
+
+
+class Scanner:
+    """Opens only the files that have changed since it last looked."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+        self._known: dict[tuple[str, int, int, int], Step | None] = {}
+
+    def scan(self) -> list[Step]:
+        """The steps, oldest first."""
+        before, known = self._known, {}
+        for name in os.listdir(self._directory) if os.path.exists(self._directory) else ():
+            if (match := _NAME.fullmatch(name)) and name == file_name(number := int(match[1])):
+                path = os.path.join(self._directory, name)
+                try:
+                    status = os.stat(path)
+                    key = (name, status.st_ino, status.st_size, status.st_ctime_ns)
+                    known[key] = before[key] if key in before else _read(number, path, status)
+                except (FileNotFoundError, IsADirectoryError):  # the first, when a running job has just removed it
+                    continue
+        self._known = known
+        return _ordered(filter(None, known.values()))
+
+
+def _read(number: int, path: str, status: os.stat_result) -> Step | None:
+    """None for a sound file that History did not write under this name."""
+    try:
+        with Checkpoint(path) as checkpoint:
+            found, reader = checkpoint.metadata().get(KEY), checkpoint.reader
+    except CorruptFileError:
+        with open(path, "rb") as file:
+            return Step(number, path, header.digest_in(file.read(header.SIZE))[:_MARK_BYTES], status.st_mtime_ns)
+    if not isinstance(found, dict) or found.get("step") != number:
+        return None
+    used = usage(reader.index)
+    return Step(
+        number,
+        path,
+        reader.header.digest[:_MARK_BYTES],
+        status.st_mtime_ns,
+        **{name: found[name] for name in ("sequence", "time", "metrics", "earlier")},
+        usage=used,
+        nbytes=status.st_size + sum(used.values()),
+    )
+
+
+def _ordered(steps: Iterable[Step]) -> list[Step]:
+    steps = sorted(steps, key=lambda step: (step.sequence or 0, step.number))
+    if not steps or steps[-1].sequence is None:
+        return steps
+    newest = steps[-1]
+
+    def may_be_newer(step: Step) -> bool:
+        if step.sequence is not None or step.number not in newest.earlier:
+            return step.sequence is None
+        return step.mark != newest.earlier[step.number] if step.mark else step.modified >= newest.modified
+
+    return sorted(steps, key=may_be_newer)

@@ -25,6 +25,8 @@ from nestsave.tree.paths import Paths
 from nestsave.tree.select import Patterns
 from nestsave.tree.select import select as selected
 
+_NO_METADATA = erase({})
+
 
 def save(
     path: str | os.PathLike[str],
@@ -105,7 +107,9 @@ def collect(state: Any, select: Patterns | None, metadata: Mapping[Any, Any] | N
 def erase_metadata(metadata: Mapping[Any, Any] | None) -> Tree:
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must be a mapping, not {type(metadata).__name__}")
-    tree = erase({"metadata": dict(metadata or {})})
+    if not metadata:
+        return _NO_METADATA
+    tree = erase({"metadata": dict(metadata)})
     raise_refusals(tree)
     types = tree.types.copy()
     for node in tree.tensors:
@@ -121,8 +125,10 @@ def gather(tree: Tree, metadata: Tree) -> Contents:
     raise_refusals(tree)
     payloads = tree.payloads.copy()
     sources: list[Source] = []
-    for library in dict.fromkeys(origin.kind for origin in tree.schema if origin.core == TENSOR):
-        if not (nodes := tree.where(lambda origin: origin[:2] == (TENSOR, library))):  # noqa: B023
+    kinds = dict.fromkeys(origin.kind for origin in tree.schema if origin.core == TENSOR)
+    for library in kinds:
+        own = (TENSOR, library)
+        if not (nodes := tree.tensors if len(kinds) == 1 else tree.where(lambda origin: origin[:2] == own)):  # noqa: B023
             continue
         adapter, tensors = libraries.adapter(library), list(map(payloads.__getitem__, nodes))
         identities = adapter.identities(tensors)
@@ -133,15 +139,17 @@ def gather(tree: Tree, metadata: Tree) -> Contents:
             tensors = list(distinct.values())
         sources += adapter.sources(tensors)
         collections.deque(map(payloads.__setitem__, nodes, numbers), 0)
-    schema = tree.schema.copy()
-    types = tree.types
-    if deferred := tree.where(lambda origin: origin[:2] == (TENSOR, libraries.DEFERRED)):
-        types, numbered = types.copy(), dict[Type, int]()
-        for node in deferred:
-            origin = tree.type(node)._replace(kind=tree.payloads[node].library)
-            types[node] = numbered.setdefault(origin, len(schema) + len(numbered))
-        schema += numbered
-    return Contents(Tree(schema, types, payloads), metadata, sources)
+    numbered = Tree(tree.schema, tree.types, payloads)
+    return Contents(_with_libraries(numbered, sources) if libraries.DEFERRED in kinds else numbered, metadata, sources)
+
+
+def _with_libraries(tree: Tree, sources: list[Any]) -> Tree:
+    """Give each deferred tensor the type that it is to load as."""
+    types, added = tree.types.copy(), dict[Type, int]()
+    for node in tree.where(lambda origin: origin[:2] == (TENSOR, libraries.DEFERRED)):
+        origin = tree.type(node)._replace(kind=sources[tree.payloads[node]].library)
+        types[node] = added.setdefault(origin, len(tree.schema) + len(added))
+    return Tree([*tree.schema, *added], types, tree.payloads)
 
 
 def write(path: str | os.PathLike[str], contents: Contents, options: Options, progress: Progress) -> None:

@@ -81,7 +81,9 @@ class Index:
     @cached_property
     def block_starts(self) -> Array:
         """Each block's place in the stream, then the stream's length."""
-        return np.concatenate([[0], np.cumsum(self.blocks["length"], dtype=np.int64)])
+        starts = np.zeros(len(self.blocks) + 1, np.int64)
+        self.blocks["length"].cumsum(dtype=np.int64, out=starts[1:])
+        return starts
 
     def block_at(self, positions: Any) -> Any:
         return self.block_starts.searchsorted(positions, "right") - 1
@@ -174,36 +176,38 @@ def _check_blocks(index: Index, file_length: int, tables: tuple[header.Table, ..
         index.blocks[name].astype(np.int64) for name in Block._fields[:7]
     )
     limits.check("a block's size", int(padded.max(initial=0)), limits.BLOCK_BYTES)
-    require((codec <= ZSTD).all(), "a block has an unknown codec")
-    require(((length > 0) & (length <= padded) & (stored <= padded)).all(), "a block's sizes contradict each other")
-    require(((codec != RAW) | ((stored == padded) & (shuffle == 0))).all(), "a raw block claims an encoding")
-    require((padded <= stored * _ZSTD_EXPANSION).all(), "a block claims an impossible expansion")
-    known_width = (shuffle & (shuffle - 1) == 0) & (shuffle <= 16)
-    require((known_width & (padded % np.maximum(shuffle, 1) == 0)).all(), "a block has an impossible element size")
-    require((file <= len(index.files)).all(), "a block is in a data file that is not listed")
     require(len({data.name for data in index.files}) == len(index.files), "a data file is listed twice")
+    _refuse(file > len(index.files), "a block is in a data file that is not listed")
+    _refuse((length == 0) | (length > padded) | (stored > padded), "a block's sizes contradict each other")
+    _refuse((codec == RAW) & ((stored != padded) | (shuffle != 0)), "a raw block claims an encoding")
+    if np.count_nonzero(codec):
+        _refuse(codec > ZSTD, "a block has an unknown codec")
+        _refuse(padded > stored * _ZSTD_EXPANSION, "a block claims an impossible expansion")
+        odd = (shuffle & (shuffle - 1) != 0) | (shuffle > 16) | (padded % np.maximum(shuffle, 1) != 0)
+        _refuse(odd, "a block has an impossible element size")
     ends = np.array([file_length, *(data.length for data in index.files)])[file]
-    require(((offset >= header.SIZE) & (offset <= ends - stored)).all(), "a block lies outside its file")
-    for start, size, _ in tables:
-        require(((file > 0) | (offset >= start + size) | (offset + stored <= start)).all(), "a block overlaps a table")
+    _refuse((offset < header.SIZE) | (offset > ends - stored), "a block lies outside its file")
+    file, offset, stored = np.concatenate([[file, offset, stored], [[0] * len(tables), *list(zip(*tables))[:2]]], 1)
     order = np.lexsort((offset, file))
     file, offset, stored = file[order], offset[order], stored[order]
-    require(((file[1:] != file[:-1]) | (offset[1:] >= (offset + stored)[:-1])).all(), "two blocks overlap")
+    _refuse((file[1:] == file[:-1]) & (offset[1:] < (offset + stored)[:-1]), "blocks or tables overlap")
+
+
+def _refuse(rows: Array, problem: str) -> None:
+    require(not np.count_nonzero(rows), problem)
 
 
 def _check_tensors(index: Index) -> None:
     require(len(index.tensor_forms) == len(index.tensor_starts), "the columns of the tensor table differ in length")
-    require((index.tensor_forms < len(index.forms)).all(), "a tensor has a form that is not listed")
-    starts, sizes = index.tensor_starts, index.tensor_sizes
-    require(((starts >= 0) & (starts <= index.block_starts[-1] - sizes)).all(), "a tensor is larger than its blocks")
-    order = np.flatnonzero(sizes)
-    if not len(order):
-        return
-    order = order[np.argsort(starts[order], kind="stable")]
+    _refuse(index.tensor_forms >= len(index.forms), "a tensor has a form that is not listed")
+    starts, sizes, edges = index.tensor_starts, index.tensor_sizes, index.block_starts
+    _refuse((starts < 0) | (starts > edges[-1] - sizes), "a tensor is larger than its blocks")
+    (order,) = sizes.nonzero()
+    order = order[starts[order].argsort(kind="stable")]
     starts, stops = starts[order], (starts + sizes)[order]
-    require((starts[1:] >= stops[:-1]).all(), "two tensors overlap")
-    edges = index.block_starts
-    cut = np.maximum(starts.searchsorted(edges, "right") - 1, 0)
-    widths = np.array([form.dtype.itemsize for form in index.forms])[index.tensor_forms[order[cut]]]
-    inside = (edges > starts[cut]) & (edges < stops[cut])
-    require(not (inside & ((edges - starts[cut]) % widths != 0)).any(), "a block ends inside an element")
+    _refuse(starts[1:] < stops[:-1], "two tensors overlap")
+    if len(order):
+        cut = starts[1:].searchsorted(edges, "right")
+        widths = np.array([form.dtype.itemsize for form in index.forms])[index.tensor_forms[order[cut]]]
+        into = edges - starts[cut]
+        _refuse((into > 0) & (edges < stops[cut]) & (into % widths != 0), "a block ends inside an element")

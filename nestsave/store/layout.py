@@ -82,6 +82,16 @@ def _hdf5_type(dtype: DType) -> Any:
     return h5t.py_create(dtypes.opaque(max(dtype.itemsize, 1)), logical=True)
 
 
+@functools.cache
+def _file_and_link_properties() -> tuple[Any, Any]:
+    creation, links = h5p.create(h5p.FILE_CREATE), h5p.create(h5p.LINK_CREATE)
+    creation.set_userblock(header.SIZE)
+    creation.set_obj_track_times(False)
+    links.set_create_intermediate_group(True)
+    return creation, links
+
+
+@functools.lru_cache(maxsize=256)
 def _properties(chunk: Shape | None, shuffled: bool) -> Any:
     properties = h5p.create(h5p.DATASET_CREATE)
     properties.set_obj_track_times(False)
@@ -101,9 +111,7 @@ class Layout:
 
     def __init__(self, datasets: list[Dataset]) -> None:
         self.sink = _Sink()
-        creation = h5p.create(h5p.FILE_CREATE)
-        creation.set_userblock(header.SIZE)
-        creation.set_obj_track_times(False)
+        creation, self._links = _file_and_link_properties()
         access = h5p.create(h5p.FILE_ACCESS)
         access.set_fileobj_driver(h5fd.fileobj_driver, self.sink)
         access.set_libver_bounds(h5f.LIBVER_EARLIEST, h5f.LIBVER_V18)
@@ -116,18 +124,13 @@ class Layout:
             self._file = h5f.create(b"nestsave %d" % id(self), h5f.ACC_TRUNC, fcpl=creation, fapl=access)
         finally:
             access.close()  # h5py crashes at exit if this still refers to the sink
-        self._links = h5p.create(h5p.LINK_CREATE)
-        self._links.set_create_intermediate_group(True)
-        self._contiguous = _properties(None, False)
         self._space = functools.cache(h5s.create_simple)
         self._current: Any = None
         self._offset = 0
 
     def add(self, dataset: Dataset, names: list[bytes]) -> None:
         """Create the dataset that the next blocks belong to."""
-        self._dataset, properties = dataset, self._contiguous
-        if dataset.chunk is not None:
-            properties = _properties(dataset.chunk, dataset.dtype.itemsize in SHUFFLED_WIDTHS)
+        self._dataset, properties = dataset, _properties(dataset.chunk, dataset.dtype.itemsize in SHUFFLED_WIDTHS)
         shape = dataset.shape
         if not dataset.dtype.itemsize:
             shape = (0,)
@@ -163,7 +166,9 @@ class Layout:
 
     def add_table(self, name: str, length: int) -> int:
         byte = _hdf5_type(np.dtype(np.uint8))
-        return h5d.create(self._file, name.encode(), byte, self._space((length,)), dcpl=self._contiguous).get_offset()
+        return h5d.create(
+            self._file, name.encode(), byte, self._space((length,)), dcpl=_properties(None, False)
+        ).get_offset()
 
     def close(self) -> None:
         if self._file.valid:

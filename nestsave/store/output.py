@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nestsave.store import files
-from nestsave.store.workers import Scratch
+from nestsave.store.workers import JOB_BYTES, Scratch
 from nestsave.tensors.dtypes import Array
 
 if sys.platform == "linux":
@@ -79,7 +79,7 @@ class Output:
             self._set_direct(False)  # this file system wants another alignment
             self._direct = False
             files.write(self._file, run.start, pages)
-        if self._durable and not self._direct:
+        if self._durable and not self._direct and self._expected > JOB_BYTES:
             files.start_writeback(self._file, run.start, len(pages))
 
     def finish(self) -> None:

@@ -1,6 +1,9 @@
 """Decide which datasets a file has, and how their bytes are cut into blocks."""
 
+import collections
+import itertools
 import math
+import operator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -66,8 +69,9 @@ class Plan:
 
 
 def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
-    numbered: dict[tuple[DType, Shape], int] = {}
-    tensor_forms = np.array([numbered.setdefault((s.dtype, s.shape), len(numbered)) for s in sources], np.uint32)
+    numbered: dict[tuple[DType, Shape], int] = collections.defaultdict(itertools.count().__next__)
+    form_numbers = map(numbered.__getitem__, map(operator.attrgetter("dtype", "shape"), sources))
+    tensor_forms = np.fromiter(form_numbers, np.uint32, len(sources))
     forms = [Form(dtypes.carried(dtype), shape) for dtype, shape in numbered]
     for number, form in enumerate(forms):
         try:
@@ -76,25 +80,31 @@ def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
             raise RefusedTensorError(int(np.argmax(tensor_forms == number)), str(error)) from None
         limits.check("a tensor's number of dimensions", len(form.shape), limits.DIMENSIONS)
         limits.check("the size of one element", form.dtype.itemsize, limits.BLOCK_BYTES)
-    sizes = np.array([form.nbytes for form in forms], np.int64)[tensor_forms]
-    pooled = np.zeros(len(sources), bool)
-    if len(sources) > _POOL_FROM_COUNT and sizes.mean() < _POOL_BELOW_AVERAGE:
-        pooled = (sizes < _POOLED_BYTES) & (sizes <= block_bytes)
+    form_sizes = [form.nbytes for form in forms]
+    sizes = np.array(form_sizes, np.int64)[tensor_forms]
 
-    named = np.flatnonzero(~pooled)
-    datasets = [_named(number, sources[number], block_bytes, chunked) for number in named.tolist()]
-    order = [named]
-    pools: dict[DType, int] = {}
-    tensor_pools = np.array([pools.setdefault(form.dtype, len(pools)) for form in forms], int)[tensor_forms]
-    # Neighbours of one form load as a single array, which is three times as fast as making each alone.
-    members = np.flatnonzero(pooled & (sizes > 0))
-    members = members[np.lexsort((tensor_forms[members], tensor_pools[members]))]
-    for pool in np.split(members, np.flatnonzero(np.diff(tensor_pools[members])) + 1) if len(members) else ():
-        datasets.append(_pool(list(map(sources.__getitem__, pool.tolist())), sizes[pool], block_bytes, chunked))
-        order.append(pool)
-    stream = np.concatenate(order)
-    starts = np.zeros(len(sources), np.int64)
-    starts[stream] = np.cumsum(sizes[stream]) - sizes[stream]
+    # The forms of each pool. Neighbours of one form load as a single array, three times as fast as each alone.
+    pools: dict[DType, list[int]] = {}
+    if len(sources) > _POOL_FROM_COUNT and sizes.sum() < _POOL_BELOW_AVERAGE * len(sources):
+        for number, size in enumerate(form_sizes):
+            if size < _POOLED_BYTES and size <= block_bytes:
+                pools.setdefault(forms[number].dtype, []).append(number)
+    ranks = np.zeros(len(forms), np.uint32)
+    pooled = [number for pool in pools.values() for number in pool]
+    ranks[pooled] = range(1, len(pooled) + 1)
+    stream = ranks[tensor_forms].argsort(kind="stable")
+    lasts = list(itertools.accumulate(map(len, pools.values()), initial=0))
+    cuts = ranks[tensor_forms[stream]].searchsorted(lasts, "right").tolist()
+    edges, starts = np.zeros(len(sources) + 1, np.int64), np.empty(len(sources), np.int64)
+    sizes[stream].cumsum(out=edges[1:])
+    starts[stream] = edges[:-1]
+
+    order = stream.tolist()
+    datasets = [_named(number, sources[number], block_bytes, chunked) for number in order[: cuts[0]]]
+    for low, high in itertools.pairwise(cuts):
+        if edges[high] > edges[low]:
+            members = list(map(sources.__getitem__, order[low:high]))
+            datasets.append(_pool(members, edges[low : high + 1] - edges[low], block_bytes, chunked))
     return Plan(forms, tensor_forms, starts, datasets)
 
 
@@ -124,13 +134,12 @@ def _chunk(shape: Shape, most: int) -> tuple[int, Shape]:
     return axis, (*(1,) * axis, -(-shape[axis] // count), *shape[axis + 1 :])
 
 
-def _pool(sources: list[Source], sizes: Array, block_bytes: int, chunked: bool) -> Dataset:
+def _pool(sources: list[Source], edges: Array, block_bytes: int, chunked: bool) -> Dataset:
     dtype = dtypes.carried(sources[0].dtype)
-    edges = np.concatenate([[0], np.cumsum(sizes)])
     cuts = [0]
     while cuts[-1] < len(sources):
         cuts.append(int(edges.searchsorted(edges[cuts[-1]] + block_bytes, "right")) - 1)
-    lengths = np.diff(edges[cuts]).tolist()
+    lengths = [high - low for low, high in itertools.pairwise(edges[cuts].tolist())]
     dataset = Dataset(dtype, (sum(lengths) // dtype.itemsize,))
     chunked = chunked and sum(lengths) >= _CHUNKED_BYTES
     longest = max(lengths)

@@ -63,9 +63,9 @@ class Reader:
     """One version of one file, with its tables checked. Threads may share it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = os.path.realpath(os.path.expanduser(path))
+        expanded = os.path.expanduser(path)
         try:
-            file, self.header = _open(self._path)
+            file, self.header = _open(expanded)
         except IsADirectoryError:
             raise IsADirectoryError(errno.EISDIR, "Is a directory; name a file inside it", os.fspath(path)) from None
         except OSError as error:
@@ -77,6 +77,7 @@ class Reader:
         try:
             self.schema, self.nodes, table = map(self._table, header.TABLES, self.header.tables)
             self.index = index.decode(table, self.header.length, self.header.tables)
+            self._directory = os.path.dirname(os.path.realpath(expanded)) if self.index.files else ""
         except BaseException:
             self.close()
             raise
@@ -109,7 +110,7 @@ class Reader:
     def _open_data_file(self, data: index.DataFile) -> io.FileIO:
         name = plain(data.name)
         try:
-            file, found = _open(os.path.join(os.path.dirname(self._path), data.name), getattr(os, "O_NOFOLLOW", 0))
+            file, found = _open(os.path.join(self._directory, data.name), getattr(os, "O_NOFOLLOW", 0))
         except FileNotFoundError:
             raise CorruptFileError(f"its data file {name} is missing; the two must be in one directory") from None
         except CorruptFileError as error:

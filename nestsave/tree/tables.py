@@ -30,7 +30,8 @@ def decode(schema_bytes: Any, nodes_bytes: Any, tensor_count: int) -> tuple[Tree
         nodes = unpack(nodes_bytes)
         state, metadata = Tree(schema, *nodes["state"]), Tree(schema, *nodes["metadata"])
         _check(state, tensor_count)
-        _check(metadata, 0)
+        if (metadata.types[1:], metadata.payloads) != ([], [[]]):
+            _check(metadata, 0)
         require(metadata.type(0)[:2] == (MAP, "dict"), "the metadata is not a map")
     return state, metadata
 

@@ -1,0 +1,34 @@
+import re
+import shlex
+
+import pytest
+from support import ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/*.md"))]
+
+
+def program(page):
+    """A page's Python blocks and `nestsave` commands, in order."""
+    parts = []
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+        if language == "python":
+            parts.append(block)
+        elif language == "sh":
+            commands = [shlex.split(line, comments=True) for line in block.splitlines() if line.startswith("nestsave ")]
+            parts += [f"subprocess.run([sys.executable, '-m', *{command}], check=True)" for command in commands]
+    return "\n".join(parts)
+
+
+@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    run(f"import os, subprocess, sys\nos.chdir(sys.argv[1])\n{program(page)}", tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]

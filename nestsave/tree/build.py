@@ -85,7 +85,7 @@ def _maker(origin: Type, imports: Collection[str]) -> Maker | None:
     if origin.kind in fixed:
         return fixed[origin.kind]
     if origin.kind == "record":
-        return _instance_maker(records.class_for(origin), origin)
+        return instance_maker(records.class_for(origin), origin)
     cls = classes.find(origin.name)
     if cls is None:
         return None
@@ -93,7 +93,7 @@ def _maker(origin: Type, imports: Collection[str]) -> Maker | None:
         return functools.partial(_partial, cls) if issubclass(cls, functools.partial) else None
     if origin.kind == "variable":
         return functools.partial(pytrees.build_variable, cls) if pytrees.is_variable(cls) else None
-    return _instance_maker(cls, origin) if _fits(cls, origin) else None
+    return instance_maker(cls, origin) if _fits(cls, origin) else None
 
 
 def _defaultdict(items: dict[Any, Any], factory: Any) -> Any:
@@ -124,7 +124,7 @@ def _fits(cls: type, origin: Type) -> bool:
     return origin.kind == "namespace" and any(base in classes.ancestors(cls) for base in classes.NAMESPACES)
 
 
-def _instance_maker(cls: Any, origin: Type) -> Maker | None:
+def instance_maker(cls: Any, origin: Type) -> Maker | None:
     base, slots = classes.base_of(cls), classes.slots(cls)
     # An instance of a built-in class holds the fields as its contents. Any other holds them as attributes.
     count = 0 if base is None else len(origin.fields)

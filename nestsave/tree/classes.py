@@ -42,6 +42,12 @@ def name_of(cls: Any) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
+def is_a(cls: type, module: str, name: str) -> bool:
+    """Whether `cls` derives from a library's class. It cannot if the library is not imported."""
+    base = getattr(sys.modules.get(module), name, None)
+    return base is not None and issubclass(cls, base)
+
+
 def base_of(cls: type) -> Any:
     return next((base for base in BASES if issubclass(cls, base)), None)
 

@@ -1,6 +1,6 @@
 """Turn objects into a schema and untyped nodes, in one pass without recursion."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from nestsave import limits
 from nestsave.errors import LimitError, NestsaveError, UnsupportedTypeError
 from nestsave.tensors.python_adapter import LONG
-from nestsave.tree import code, split, values
+from nestsave.tree import code, optimizers, split, values
 from nestsave.tree.nodes import PLAIN, REFUSED, STATIC, TENSOR, Parts, Tree, Type
 from nestsave.tree.paths import Paths
 
@@ -25,6 +25,15 @@ class Refusal(NamedTuple):
 
 def erase(root: Any) -> Tree:
     """The payload of each tensor node is the tensor itself."""
+    stateful: dict[int, Any] = {}
+    tree = take_apart(root, split.splitter, stateful, everything=False)
+    return optimizers.with_parameter_paths(tree, stateful)
+
+
+def take_apart(
+    root: Any, splitter: Callable[[type], split.Splitter], objects: dict[int, Any], *, everything: bool
+) -> Tree:
+    """Puts in `objects`, by node, each object that has a state, or `everything` that is not its own payload."""
     numbers = {PLAIN: 0, _NDARRAY: 1}
     types: list[int] = []
     payloads: list[Any] = []
@@ -47,10 +56,12 @@ def erase(root: Any) -> Tree:
                 if id(value) in ancestors:
                     raise UnsupportedTypeError("it contains itself, and a file holds only trees")
                 if cls not in splitters:
-                    splitters[cls] = split.splitter(cls)
+                    splitters[cls] = splitter(cls)
                 origin, payload, children = splitters[cls](value)
             except Exception as error:
                 origin, payload, children = _refuse(value, error, static)
+            if everything or origin.kind == "state":
+                objects[len(types)] = value
             types.append(numbers.setdefault(origin, len(numbers)))
             payloads.append(payload)
             if children is not None:

@@ -79,3 +79,27 @@ def torch_generator(torch: Any, saved: Any) -> Any:
     if device.type != "cpu" and not (device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()):
         return None
     return torch.Generator(device).set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+
+def algorithm(generator: Any) -> str:
+    """Equal for generators that can take each other's state."""
+    if generator is random or isinstance(generator, random.Random):
+        return "random.Random"
+    if hasattr(generator, "get_state"):
+        if hasattr(generator, "device"):
+            return f"torch.Generator on {generator.device.type}"
+        return f"numpy.RandomState of {generator.get_state(legacy=False)['bit_generator']}"
+    return f"numpy.{type(getattr(generator, 'bit_generator', generator)).__name__}"
+
+
+def copy_state(source: Any, target: Any) -> None:
+    """Make `target` go on as `source` would. They have the same `algorithm`."""
+    if isinstance(source, random.Random):
+        target.setstate(source.getstate())
+    elif isinstance(source, np.random.RandomState):
+        target.set_state(source.get_state(legacy=False))
+    elif hasattr(source, "get_state"):
+        target.set_state(source.get_state())
+    else:  # unlike `state`, this carries the seed sequence
+        source, target = (getattr(each, "bit_generator", each) for each in (source, target))
+        target.__setstate__(source.__getstate__())

@@ -1,5 +1,6 @@
 """An erased tree: a schema of distinct types, and for each node in pre-order a type and a payload."""
 
+import bisect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -113,11 +114,36 @@ class Tree:
             child = ends[child]
         return children
 
+    @cached_property
+    def parents(self) -> list[int]:
+        parents = [-1] * len(self.types)
+        for node in self.containers:
+            for child in self.children(node):
+                parents[child] = node
+        return parents
+
+    def among(self, nodes: list[int], root: int) -> list[int]:
+        """Those of some sorted nodes that are in a subtree."""
+        return nodes[bisect.bisect_left(nodes, root) : bisect.bisect_left(nodes, self.ends[root])]
+
+    def has_any(self, nodes: list[int], root: int) -> bool:
+        """Whether any of some sorted nodes is in a subtree."""
+        return bisect.bisect_left(nodes, root) < bisect.bisect_left(nodes, self.ends[root])
+
     def content(self, node: int) -> int:
         """The node inside any boxes."""
         while self.type(node).core == BOX:
             node += 1
         return node
+
+    def is_fixed(self, node: int) -> bool:
+        """Whether a node is code or a static field, which belong to a program rather than to its state."""
+        kind = self.type(node).kind
+        return kind in ("code", "static") or (kind == "partial" and not self.has_any(self.tensors, node))
+
+    def is_wrapped(self, node: int) -> bool:
+        """Whether a node is the plain contents of a container of another class, such as a deque."""
+        return node > 0 and self.type(node - 1).kind in ("subclass", "defaultdict", "deque")
 
     def subtree(self, node: int) -> "Tree":
         if node == 0:

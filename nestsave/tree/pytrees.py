@@ -10,26 +10,21 @@ from nestsave.tree.nodes import BOX, RECORD, Parts, Static, Type
 _MAPPINGS = {"FrozenDict": ("flax.core.frozen_dict", "_dict"), "State": ("flax.nnx.statelib", "raw_mapping")}
 
 
-def _is_a(cls: type, module: str, name: str) -> bool:
-    base = getattr(sys.modules.get(module), name, None)
-    return base is not None and issubclass(cls, base)
-
-
 def is_node(cls: type) -> bool:
     jax = sys.modules.get("jax")
     return jax is not None and jax.tree_util.is_tree_node(cls)
 
 
 def is_variable(cls: type) -> bool:
-    return _is_a(cls, "flax.nnx", "Variable")
+    return classes.is_a(cls, "flax.nnx", "Variable")
 
 
 def is_graph_node(cls: type) -> bool:
-    return _is_a(cls, "flax.nnx", "Pytree")
+    return classes.is_a(cls, "flax.nnx", "Pytree")
 
 
 def is_axis_box(cls: type) -> bool:
-    return _is_a(cls, "flax.core.meta", "AxisMetadata")
+    return classes.is_a(cls, "flax.core.meta", "AxisMetadata")
 
 
 def flax_splitter(cls: type) -> Callable[[Any], Parts] | None:
@@ -91,6 +86,12 @@ def split_node(node: Any, attributes: dict[str, Any]) -> Parts:
     if len(set(steps)) < len(steps):
         steps = tuple(map(str, range(len(steps))))
     return Parts(Type(RECORD, "keyed", name, steps, ("aux_data",)), None, (*(c for _, c in keyed), Static(static)))
+
+
+def with_children(node: Any, children: list[Any]) -> Any:
+    """A node like this one, made by its own unflatten function."""
+    top = iter((False,))
+    return sys.modules["jax"].tree.structure(node, is_leaf=lambda _: next(top, True)).unflatten(children)
 
 
 def _step(key: Any) -> str:

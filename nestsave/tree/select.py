@@ -1,6 +1,5 @@
 """Keep the parts of a tree whose paths match patterns."""
 
-import bisect
 import functools
 import itertools
 import re
@@ -119,7 +118,7 @@ def _details(tree: Tree, node: int, children: list[int]) -> set[int]:
         for at, child in enumerate(children)
         if (at >= first or tree.type(child) == STATIC)
         and tree.type(child) != REFUSED
-        and bisect.bisect_left(tree.tensors, child) == bisect.bisect_left(tree.tensors, tree.ends[child])
+        and not tree.has_any(tree.tensors, child)
     }
 
 

@@ -27,7 +27,7 @@ class Placeholder:
         raise AttributeError(attribute) if attribute.startswith("_") else _AbsentAttributeError(self._explain())
 
     def _explain(self) -> str:
-        return f"{self!r} is only a name, since files hold no code; put the real object in its place"
+        return f"{self!r} is only a name, since files hold no code; load with like= to get the real object"
 
     def __repr__(self) -> str:
         return f"<placeholder for {plain(self.name)}>"

@@ -259,7 +259,7 @@ def build(origin: Type, payload: Any, imports: Collection[str] = ()) -> Any:
     if origin.kind == "code":
         return Placeholder(payload + "")
     if origin.kind == "enum":
-        value = _build_enum(classes.find(origin.name), *payload)
+        value = enum_member(classes.find(origin.name), *payload)
     elif origin.kind == "builtin" and origin.name in _CODECS:
         owner = module(origin.name.partition(".")[0], imports)
         try:
@@ -269,7 +269,7 @@ def build(origin: Type, payload: Any, imports: Collection[str] = ()) -> Any:
     return Opaque(origin, payload) if value is None else value
 
 
-def _build_enum(cls: Any, name: str | None, value: Any) -> enum.Enum | None:
+def enum_member(cls: Any, name: str | None, value: Any) -> enum.Enum | None:
     if cls is None or not issubclass(cls, enum.Enum):
         return None
     found = classes.member(cls, "_member_map_").get(name)

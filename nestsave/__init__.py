@@ -3,13 +3,16 @@
 from nestsave.background import save_async
 from nestsave.browsing import File, LazyTensor, Subtree, open
 from nestsave.errors import CorruptFileError, LimitError, MismatchError, NestsaveError, UnsupportedTypeError
+from nestsave.flat import Axes, ravel, zeros_like
 from nestsave.history import History
-from nestsave.loading import load, verify
+from nestsave.loading import compare, load, load_into, verify
+from nestsave.restoring.report import Report
 from nestsave.saving import save
 from nestsave.tree.records import record
 from nestsave.tree.registry import register
 
 __all__ = [
+    "Axes",
     "CorruptFileError",
     "File",
     "History",
@@ -17,13 +20,18 @@ __all__ = [
     "LimitError",
     "MismatchError",
     "NestsaveError",
+    "Report",
     "Subtree",
     "UnsupportedTypeError",
+    "compare",
     "load",
+    "load_into",
     "open",
+    "ravel",
     "record",
     "register",
     "save",
     "save_async",
     "verify",
+    "zeros_like",
 ]

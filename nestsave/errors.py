@@ -3,6 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nestsave.restoring.report import Report
 
 
 class NestsaveError(Exception):
@@ -20,7 +24,9 @@ class CorruptFileError(NestsaveError):
 
 
 class MismatchError(NestsaveError):
-    """A file or a state does not hold what was asked for."""
+    """A file or a state does not hold what was asked for. If a target did not fit, `report` has every difference."""
+
+    report: "Report | None" = None
 
 
 class LimitError(NestsaveError):

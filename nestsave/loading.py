@@ -1,11 +1,16 @@
-"""Load a tree, and verify a file."""
+"""Load a tree, restore a target, and verify a file."""
 
 import os
-from typing import Any
+from typing import Any, Unpack
 
 from nestsave.checkpoint import Checkpoint
 from nestsave.destinations import check_library, fetch
 from nestsave.progress import Progress, metered
+from nestsave.restoring import anew, in_place
+from nestsave.restoring.matching import match
+from nestsave.restoring.options import Matching, Options
+from nestsave.restoring.report import Report
+from nestsave.restoring.transfer import Transfer
 from nestsave.store.workers import thread_count
 from nestsave.tensors import libraries
 from nestsave.tree.build import build
@@ -18,31 +23,87 @@ def load(
     *,
     at: Path | None = None,
     select: Patterns | None = None,
+    like: Any = None,
     to: str | None = None,
     device: Any = None,
     mmap: bool = False,
     verify: bool = True,
     threads: int | None = None,
     progress: Progress = None,
+    **matching: Unpack[Options],
 ) -> Any:
     """Read the tree that was saved at `path`.
 
     Args:
         at: The path of the subtree to load.
         select: Patterns for the paths to keep, from `at`. Others are dropped from mappings, and are None elsewhere.
+        like: A template. The result has its structure, classes, libraries and devices, with the file's values.
         to: The library for all tensors. By default each returns in the library that it was saved from.
         device: Where the tensors go, such as `"cuda:1"`. By default torch tensors load on the CPU.
         mmap: Return copy-on-write views of the file for uncompressed tensors.
         verify: Check the checksum of each block that is read.
         threads: How many threads move bytes.
         progress: False for no bar on a terminal, or a function of bytes done and bytes in all.
+        matching: With `like`: `rename`, `renumber`, `missing`, `unexpected` and `cast`, as in `load_into`.
     """
     check_library(to)
     thread_count(threads)
+    options = Matching.given("load", matching)
+    if like is None and options != Matching():
+        raise ValueError(f"{', '.join(matching)} can be used only with like=, since there is nothing else to match")
+    if like is not None and to is not None:
+        raise ValueError("to= cannot be used with like=, whose tensors say which library each value goes to")
     with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
+        if like is not None:
+            plan = match(checkpoint, like, at, select, options)
+            return anew.restore(plan, Transfer(checkpoint, meter, threads, device, mmap, verify))
         tree = checkpoint.part(at, select)
         tensors = fetch(checkpoint, tree, to=to, device=device, mmap=mmap, verify=verify, threads=threads, meter=meter)
         return build(tree, tensors, libraries.NAMES if to is None else (to,))
+
+
+def load_into(
+    path: str | os.PathLike[str],
+    target: Any,
+    *,
+    at: Path | None = None,
+    select: Patterns | None = None,
+    threads: int | None = None,
+    progress: Progress = None,
+    **matching: Unpack[Options],
+) -> Report:
+    """Read a file into the tensors, containers, generators and stateful objects of `target`.
+
+    If the two do not fit, this raises `MismatchError` and changes nothing.
+
+    Args:
+        at, select: The part of the file to use, as in `load`.
+        rename: Regular expressions and their replacements, applied in order to the file's paths; or a function.
+        renumber: Pair the positions in lists by their order, whatever gaps they have.
+        missing: `"keep"` leaves alone what the file does not have.
+        unexpected: `"ignore"` skips what the target has no place for.
+        cast: Convert tensors to the target's dtypes.
+    """
+    thread_count(threads)
+    options = Matching.given("load_into", matching)
+    with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
+        plan = match(checkpoint, target, at, select, options)
+        in_place.restore(plan, Transfer(checkpoint, meter, threads))
+        return plan.findings.report()
+
+
+def compare(
+    path: str | os.PathLike[str],
+    like: Any,
+    *,
+    at: Path | None = None,
+    select: Patterns | None = None,
+    **matching: Unpack[Options],
+) -> Report:
+    """The report that a restore into `like` would give, without reading tensor data or changing anything."""
+    options = Matching.given("compare", matching)
+    with Checkpoint(path) as checkpoint, checkpoint.explaining():
+        return match(checkpoint, like, at, select, options).findings.report()
 
 
 def verify(path: str | os.PathLike[str], *, threads: int | None = None, progress: Progress = None) -> None:

@@ -1,0 +1,1 @@
+"""Put a file's values into a live target, or into a copy of a template."""

@@ -1,0 +1,128 @@
+"""What a live tensor asks of the values that go into it, and how to make or fill one like it."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nestsave.errors import UnsupportedTypeError
+from nestsave.tensors import dtypes, libraries, regions
+from nestsave.tensors.dtypes import Array, DType, Shape
+from nestsave.tree.optimizers import is_distributed
+
+KEY = "key:"  # starts the variant of a JAX PRNG key, which is stored as its words
+
+
+class Spec(NamedTuple):
+    library: str
+    dtype: DType  # carried
+    shape: Shape
+    variant: str = ""
+    like: Any = None  # the tensor whose device and layout to follow
+
+
+def spec_of(tensor: Any, library: str) -> Spec:
+    if library == "torch":
+        dtype = dtypes.named(str(tensor.dtype).removeprefix("torch."))
+        if dtype is None:
+            raise UnsupportedTypeError(f"no file can hold {tensor.dtype}")
+        return Spec(library, dtype, tuple(tensor.shape), "", tensor)
+    if isinstance(tensor.dtype, np.dtype):
+        variant = libraries.adapter(library).variant(tensor) if library == "numpy" else ""
+        return Spec(library, dtypes.carried(tensor.dtype), tuple(tensor.shape), variant, tensor)
+    jax, algorithms = sys.modules["jax"], []
+
+    def words(key: Any) -> Any:
+        algorithms.append(jax.random.key_impl(key))
+        return jax.random.key_data(key)
+
+    data = jax.eval_shape(words, jax.ShapeDtypeStruct(tensor.shape, tensor.dtype))
+    return Spec(library, data.dtype, data.shape, f"{KEY}{algorithms[0]}", tensor)
+
+
+def label(dtype: DType, variant: str) -> str:
+    return variant if variant.startswith(KEY) else dtypes.label(dtype)
+
+
+def why_not_writable(spec: Spec) -> str | None:
+    tensor = spec.like
+    if spec.library == "jax":
+        return "JAX arrays cannot be changed"
+    if spec.library == "torch":
+        if tensor.is_meta:
+            return "a meta tensor has no memory"
+        if is_distributed(tensor):
+            return None
+        torch = sys.modules["torch"]
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            return "a subclass of Tensor may hold more than its values"
+        if tensor.numel() and not tensor.untyped_storage().nbytes():
+            return "its storage has been freed"
+    elif spec.library == "numpy" and not tensor.flags.writeable:
+        return "the array is read-only"
+    strides = tensor.stride() if spec.library == "torch" else tensor.strides
+    if 0 in strides and 0 not in spec.shape and any(n > 1 and not stride for n, stride in zip(spec.shape, strides)):
+        return "it is broadcast, so its elements share memory"
+    return None
+
+
+def allocate(spec: Spec, device: Any) -> Any:
+    """New memory to read straight into, or None if the tensor is better made from a host array."""
+    like = spec.like
+    if spec.library == "cupy":
+        with like.device:
+            return sys.modules["cupy"].empty_like(like)
+    if spec.library != "torch" or like is None or is_distributed(like):
+        return None
+    torch = sys.modules["torch"]
+    place = torch.device(device or "cpu") if like.is_meta else like.device
+    dtype = getattr(torch, dtypes.label(spec.dtype))
+    if spec.shape == like.shape and not like.is_contiguous():
+        return torch.empty_like(like, dtype=dtype, device=place)
+    return None if place.type == "cpu" else torch.empty(spec.shape, dtype=dtype, device=place)
+
+
+def _wrap(library: str, array: Array, variant: str = "") -> Any:
+    dtype = dtypes.carried(array.dtype) if library == "torch" else dtypes.real(array.dtype)
+    return libraries.adapter(library).wrap([array if array.dtype == dtype else array.view(dtype)], variant)[0]
+
+
+def make(spec: Spec, array: Array, device: Any) -> Any:
+    """A tensor that takes over a host array."""
+    if spec.library == "jax" and (place := _jax_place(spec.like, device)) is not None:
+        # Without a variant the values go straight to their shards, and never lie whole on one device.
+        values = _wrap("jax", array, spec.variant) if spec.variant else array.view(dtypes.real(array.dtype))
+        return sys.modules["jax"].block_until_ready(sys.modules["jax"].device_put(values, place))
+    tensor = _wrap(spec.library, array, spec.variant)
+    if is_distributed(spec.like) and spec.shape == spec.like.shape:
+        # Every rank has read the whole tensor, so none needs to send it.
+        distribute = sys.modules["torch.distributed.tensor"].distribute_tensor
+        return distribute(tensor, spec.like.device_mesh, spec.like.placements, src_data_rank=None)
+    return tensor
+
+
+def _jax_place(like: Any, device: Any) -> Any:
+    """An array that was never committed to a device must stay free to move to the others that it is used with."""
+    jax = sys.modules["jax"]
+    if isinstance(like, jax.Array):
+        return like.sharding if like.committed else None
+    sharding = getattr(like, "sharding", None)
+    if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        sharding = None if jax.sharding.get_mesh().empty else like.sharding.spec
+    if sharding is None and isinstance(device, str):
+        platform, _, number = device.partition(":")
+        return jax.devices(platform)[int(number or 0)]
+    return device if sharding is None and isinstance(device, jax.Device | jax.sharding.Sharding) else sharding
+
+
+def write(spec: Spec, out: Any, region: regions.Region, array: Array) -> None:
+    """Copy values of the right dtype into a region of a tensor. A distributed one is written whole."""
+    index: Any = (*regions.slices(region), ...)
+    if spec.library == "torch":
+        with sys.modules["torch"].inference_mode(out.is_inference()):
+            (out.detach() if is_distributed(out) else out.detach()[index]).copy_(make(spec, array, None))
+    elif spec.library == "cupy":
+        with out.device:
+            out[index] = sys.modules["cupy"].asarray(array.view(out.dtype))
+    else:
+        np.asarray(out)[index] = array.view(out.dtype)

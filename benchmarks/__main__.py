@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import core, gpu, memory, partial, training
+from benchmarks import core, gpu, memory, partial, restore, training
 from benchmarks.harness import Bench, row
 
 SUITES = {
@@ -14,6 +14,8 @@ SUITES = {
     "memory": memory.memory,
     "compression": partial.compression,
     "partial": partial.partial,
+    "restore": restore.restore,
+    "matching": restore.matching,
     "background": training.background,
     "incremental": training.incremental,
     "gpu": gpu.gpu,

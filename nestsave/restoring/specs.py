@@ -69,31 +69,23 @@ def why_not_writable(spec: Spec) -> str | None:
 def allocate(spec: Spec, device: Any) -> Any:
     """New memory to read straight into, or None if the tensor is better made from a host array."""
     like = spec.like
-    if spec.library == "cupy":
-        with like.device:
-            return sys.modules["cupy"].empty_like(like)
-    if spec.library != "torch" or like is None or is_distributed(like):
+    if spec.library not in ("torch", "cupy") or like is None or is_distributed(like):
         return None
-    torch = sys.modules["torch"]
-    place = torch.device(device or "cpu") if like.is_meta else like.device
-    dtype = getattr(torch, dtypes.label(spec.dtype))
-    if spec.shape == like.shape and not like.is_contiguous():
-        return torch.empty_like(like, dtype=dtype, device=place)
-    return None if place.type == "cpu" else torch.empty(spec.shape, dtype=dtype, device=place)
-
-
-def _wrap(library: str, array: Array, variant: str = "") -> Any:
-    dtype = dtypes.carried(array.dtype) if library == "torch" else dtypes.real(array.dtype)
-    return libraries.adapter(library).wrap([array if array.dtype == dtype else array.view(dtype)], variant)[0]
+    adapter = libraries.adapter(spec.library)
+    place = adapter.device(device if getattr(like, "is_meta", False) else like.device)
+    if spec.library == "torch" and spec.shape == like.shape and not like.is_contiguous():
+        torch = sys.modules["torch"]
+        return torch.empty_like(like, dtype=getattr(torch, dtypes.label(spec.dtype)), device=place or "cpu")
+    return None if place is None else adapter.empty(spec.dtype, spec.shape, place)
 
 
 def make(spec: Spec, array: Array, device: Any) -> Any:
     """A tensor that takes over a host array."""
-    if spec.library == "jax" and (place := _jax_place(spec.like, device)) is not None:
-        # Without a variant the values go straight to their shards, and never lie whole on one device.
-        values = _wrap("jax", array, spec.variant) if spec.variant else array.view(dtypes.real(array.dtype))
-        return sys.modules["jax"].block_until_ready(sys.modules["jax"].device_put(values, place))
-    tensor = _wrap(spec.library, array, spec.variant)
+    adapter, dtype = libraries.adapter(spec.library), dtypes.carried(array.dtype)
+    place = _jax_place(spec.like, device) if spec.library == "jax" else None
+    (tensor,) = adapter.dress(
+        adapter.from_host([array if array.dtype == dtype else array.view(dtype)], place), spec.variant
+    )
     if is_distributed(spec.like) and spec.shape == spec.like.shape:
         # Every rank has read the whole tensor, so none needs to send it.
         distribute = sys.modules["torch.distributed.tensor"].distribute_tensor
@@ -109,10 +101,7 @@ def _jax_place(like: Any, device: Any) -> Any:
     sharding = getattr(like, "sharding", None)
     if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
         sharding = None if jax.sharding.get_mesh().empty else like.sharding.spec
-    if sharding is None and isinstance(device, str):
-        platform, _, number = device.partition(":")
-        return jax.devices(platform)[int(number or 0)]
-    return device if sharding is None and isinstance(device, jax.Device | jax.sharding.Sharding) else sharding
+    return libraries.adapter("jax").device(device) if sharding is None else sharding
 
 
 def write(spec: Spec, out: Any, region: regions.Region, array: Array) -> None:

@@ -19,7 +19,7 @@ from nestsave.tensors.dtypes import Array, DType
 from nestsave.tree.optimizers import is_distributed
 
 _SLAB_BYTES = 4 << 20  # of values that are only passing through
-_BATCH_BYTES = 1 << 30  # of values that become new tensors, maybe on a device
+_BATCH_BYTES = 256 << 20  # of values that become new tensors, maybe on a device
 
 
 @dataclass(eq=False, slots=True)
@@ -57,12 +57,10 @@ class Transfer:
             else:
                 staged.append(fill)
         if direct:
-            fetch_into(self.checkpoint, direct, threads=self.threads, meter=self.meter)
+            fetch_into(self.checkpoint, direct, verify=self.verify, threads=self.threads, meter=self.meter)
         for fill, region, array in self.slabs(staged):
             specs.write(fill.spec, fill.tensor, region, casts.cast(array, fill.spec.dtype))
-        for batch in self._batches(
-            whole, _SLAB_BYTES if any(is_distributed(f.spec.like) for f in whole) else _BATCH_BYTES
-        ):
+        for batch in self._batches(whole, _BATCH_BYTES):
             seen = set()
             for fill, array in zip(batch, self._read(batch, mapped=self.mmap)):
                 # What is tied only in the file must come apart in the target.

@@ -29,6 +29,17 @@ def test_shardings_and_devices_come_from_the_template(path):
     assert loaded[2].devices() == {jax.devices()[2]} and not loaded[3].committed
 
 
+def test_sharded_keys_and_abstract_leaves_on_a_chosen_device(path):
+    keys = jax.random.split(jax.random.key(0), 4)
+    nestsave.save(path, [keys, jnp.asarray(1.0), jnp.ones(2)])
+    mesh = Mesh(np.array(jax.devices()), ("x",))
+    template = [jax.device_put(keys, NamedSharding(mesh, PartitionSpec("x")))]
+    template += [jax.device_put(0.0, NamedSharding(mesh, PartitionSpec())), jax.ShapeDtypeStruct((2,), jnp.float32)]
+    loaded = nestsave.load(path, like=template, device="cpu:1")
+    assert (loaded[0] == keys).all() and loaded[1].weak_type and loaded[2].devices() == {jax.devices()[1]}
+    assert all(new.sharding.is_equivalent_to(old.sharding, old.ndim) for new, old in zip(loaded, template[:2]))
+
+
 def test_an_abstract_train_state_with_keys(path):
     def start(seed):
         params = nn.Dense(2, param_dtype=jnp.bfloat16).init(jax.random.key(seed), jnp.ones(3))

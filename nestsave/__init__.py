@@ -2,6 +2,7 @@
 
 from nestsave.background import save_async
 from nestsave.browsing import File, LazyTensor, Subtree, open
+from nestsave.converting import convert
 from nestsave.errors import CorruptFileError, LimitError, MismatchError, NestsaveError, UnsupportedTypeError
 from nestsave.flat import Axes, ravel, zeros_like
 from nestsave.history import History
@@ -24,6 +25,7 @@ __all__ = [
     "Subtree",
     "UnsupportedTypeError",
     "compare",
+    "convert",
     "load",
     "load_into",
     "open",

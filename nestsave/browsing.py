@@ -17,7 +17,7 @@ from nestsave.destinations import fetch
 from nestsave.outline import Line, Outline
 from nestsave.progress import Meter
 from nestsave.store.arrays import read_region
-from nestsave.summary import Summary
+from nestsave.summary import Forms, Summary
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.regions import Region
@@ -174,7 +174,7 @@ class Subtree:
     def _lines(self) -> tuple[str, list[Line], bool]:
         checkpoint = self._checkpoint
         with checkpoint.explaining():
-            summary = Summary(checkpoint, self._node)
+            summary = Summary(checkpoint.paths, Forms.of(checkpoint), self._node)
             lines = list(itertools.islice(Outline(summary).lines(budget=_REPR_LINES), _REPR_LINES + 1))
         where = f" at {checkpoint.paths.describe(self._node)}" if self._node else ""
         title = f"{plain(checkpoint.name)}{where}: {summary.totals().brief()}"

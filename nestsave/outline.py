@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from nestsave.packing import pack
 from nestsave.summary import Summary, inline_text, type_name
-from nestsave.tensors import dtypes
 from nestsave.text import counted, plain
 from nestsave.tree import paths
 from nestsave.tree.nodes import MAP, SEQUENCE, TENSOR, VALUE
@@ -144,15 +143,11 @@ class Outline:
         name, content = plain(type_name(tree, node)), tree.content(node)
         if tree.type(content).core == TENSOR:
             tie = self._summary.tie(content)
-            words = [name] * (name != "tensor") + [self._form(content)]
+            words = [name] * (name != "tensor") + [self._summary.form_text(content)]
             return " ".join(words + ([] if tie is None else [f"= {self._paths.describe(tie)}"])), self._bytes(item)
         if tree.type(content).core == VALUE:
             return f"{name} {inline_text(self._paths, content)}", 0
         return name if item.children else f"{name}  {self._contents(node)}", self._bytes(item)
-
-    def _form(self, node: int) -> str:
-        dtype, shape = self._summary.form(node)
-        return f"{plain(dtypes.label(dtype), 60)} {shape}"
 
     def _own_tensors(self, node: int) -> list[tuple[object, int]]:
         """The tensors of a single layer, which fit its own line."""
@@ -168,7 +163,7 @@ class Outline:
         if not (own := self._own_tensors(node)):
             count = self._summary.below(node)[0]
             return counted(count, "tensor") if count else counted(len(self._paths.entries(node)), "item")
-        runs = itertools.groupby(own, lambda entry: self._form(entry[1]))
+        runs = itertools.groupby(own, lambda entry: self._summary.form_text(entry[1]))
         return "; ".join(f"{plain(', '.join(paths.text(step) for step, _ in run), 60)}: {form}" for form, run in runs)
 
 

@@ -7,12 +7,13 @@ import math
 import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from nestsave.checkpoint import Checkpoint
 from nestsave.packing import parsing
 from nestsave.store.index import Form
 from nestsave.tensors import dtypes, libraries
+from nestsave.tensors.dtypes import Array
 from nestsave.text import counted, plain, size
 from nestsave.tree import paths, values
 from nestsave.tree.nodes import LEAVES, MAP, OMITTED, SEQUENCE, STATIC, TENSOR, VALUE, Tree
@@ -38,22 +39,45 @@ class Totals:
     def brief(self) -> str:
         return f"{counted(self.tensors, 'tensor')}, {counted(self.parameters, 'parameter')}, {size(self.nbytes)}"
 
+    def as_json(self) -> dict[str, Any]:
+        return {"tensors": self.tensors, "parameters": self.parameters, "bytes": self.nbytes, "dtypes": self.dtypes}
+
+
+class Forms(NamedTuple):
+    """The dtype and shape of each numbered tensor."""
+
+    distinct: list[Form]
+    numbers: Array
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        return cls(checkpoint.reader.index.forms, checkpoint.reader.index.tensor_forms)
+
+    def form(self, tensor: int) -> Form:
+        return self.distinct[self.numbers[tensor]]
+
+    def text(self, tensor: int) -> str:
+        dtype, shape = self.form(tensor)
+        return f"{plain(dtypes.label(dtype), 60)} {shape}"
+
 
 class Summary:
     """The subtree of a file at one node."""
 
-    def __init__(self, checkpoint: Checkpoint, root: int) -> None:
-        self.root, self.tree, self.paths = root, checkpoint.tree, checkpoint.paths
-        self._index = checkpoint.reader.index
+    def __init__(self, finder: Paths, forms: Forms, root: int) -> None:
+        self.root, self.tree, self.paths, self._forms = root, finder.tree, finder, forms
         tensors = self.tree.tensors
         self._nodes = tensors[bisect.bisect_left(tensors, root) : bisect.bisect_left(tensors, self.tree.ends[root])]
         self._first = {self.tree.payloads[node]: node for node in reversed(self._nodes)}
-        sizes = self._index.tensor_sizes.tolist()
+        sizes = list(map([form.nbytes for form in forms.distinct].__getitem__, forms.numbers.tolist()))
         own = (sizes[self.tree.payloads[node]] if self.tie(node) is None else 0 for node in self._nodes)
         self._bytes_before = list(itertools.accumulate(own, initial=0))
 
     def form(self, node: int) -> Form:
-        return self._index.form(self.tree.payloads[node])
+        return self._forms.form(self.tree.payloads[node])
+
+    def form_text(self, node: int) -> str:
+        return self._forms.text(self.tree.payloads[node])
 
     def tie(self, node: int) -> int | None:
         """The earlier node of the same tensor."""
@@ -65,24 +89,29 @@ class Summary:
         low, high = (bisect.bisect_left(self._nodes, at) for at in (node, self.tree.ends[node]))
         return high - low, self._bytes_before[high] - self._bytes_before[low]
 
+    def arrays(self) -> list[int]:
+        """The first node of each tensor, without long strings and bytes."""
+        return sorted(node for node in self._first.values() if self.tree.type(node).kind != libraries.PYTHON)
+
     def totals(self) -> Totals:
-        arrays = [number for number, node in self._first.items() if self.tree.type(node).kind != libraries.PYTHON]
+        arrays = [self.tree.payloads[node] for node in self.arrays()]
         parameters: collections.Counter[str] = collections.Counter()
-        for form, count in collections.Counter(self._index.tensor_forms[arrays].tolist()).items():
-            dtype, shape = self._index.forms[form]
+        for form, count in collections.Counter(self._forms.numbers[arrays].tolist()).items():
+            dtype, shape = self._forms.distinct[form]
             parameters[dtypes.label(dtype)] += count * math.prod(shape)
         return Totals(len(arrays), parameters.total(), self._bytes_before[-1], dict(parameters.most_common()))
 
-    def entries(self, depth: int | None) -> Iterator[dict[str, Any]]:
-        """One JSON object for each node, in tree order."""
+    def entries(self, depth: int | None) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each node with a JSON object for it, in tree order."""
         trail = [paths.join(self.paths.of(self.root) or ())]
-        yield self._entry(self.root, trail[0], 0)
+        yield self.root, self._entry(self.root, trail[0], 0)
         for level, step, node in self.paths.walk(self.root, depth):
             if level <= _JSON_DEPTH:
                 trail[level:] = [
                     f"{trail[level - 1]}/{paths.text(step)}" if level > 1 or trail[0] else paths.text(step)
                 ]
-            yield self._entry(node, trail[level] if level <= _JSON_DEPTH else None, level) | {"key": paths.text(step)}
+            path = trail[level] if level <= _JSON_DEPTH else None
+            yield node, self._entry(node, path, level) | {"key": paths.text(step)}
 
     def _entry(self, node: int, path: str | None, depth: int) -> dict[str, Any]:
         content = self.tree.content(node)
@@ -111,6 +140,8 @@ def value_text(tree: Tree, node: int) -> str:
     origin, payload = tree.type(node), tree.payloads[node]
     if origin == OMITTED:
         return "(left out)"
+    if origin.kind == "unreadable":
+        return f"(unreadable: {plain(str(payload), 400)})"
     if origin.name in values.GENERATORS or (origin.name in ("builtins.set", "builtins.frozenset") and payload):
         return origin.short_name if origin.name in values.GENERATORS else f"set of {len(payload):,}"
     with parsing("a value in /nodes"):

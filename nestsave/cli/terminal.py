@@ -8,7 +8,8 @@ from typing import Any
 import click
 from rich.cells import cell_len, set_cell_size
 
-_ASCII = str.maketrans({"├": "+", "└": "`", "│": "|", "×": "x", "…": "~", "█": "#", **dict.fromkeys("▏▎▍▌▋▊▉", "-")})
+_HEIGHTS = "▁▂▃▄▅▆▇█"
+_ASCII = str.maketrans("├└│×…▏▎▍▌▋▊▉" + _HEIGHTS, "+`|x~-------" + "_.:-=+*#") | {ord("→"): "->"}
 
 
 class Terminal:
@@ -24,12 +25,24 @@ class Terminal:
     def print(self, text: str = "") -> None:
         sys.stdout.write((text if self._unicode else text.translate(_ASCII)).rstrip() + "\n")
 
-    def fit(self, text: str, width: int) -> str:
+    def fit(self, text: str, width: int, *, keep_end: bool = False) -> str:
         """Pad to a width. Longer text is cut on a terminal, and kept whole in a pipe."""
         spare = width - cell_len(text)
-        return text + " " * spare if spare >= 0 or self.width is None else set_cell_size(text, max(width - 1, 0)) + "…"
+        if spare >= 0 or self.width is None:
+            return text + " " * spare
+        cut = set_cell_size(text[::-1] if keep_end else text, max(width - 1, 0))
+        return f"…{cut[::-1]}" if keep_end else f"{cut}…"
 
 
 def bar(share: float, width: int) -> str:
     full, part = divmod(max(round(share * width * 8), 1), 8)
     return "█" * full + " ▏▎▍▌▋▊▉"[part].strip()
+
+
+def sparkline(counts: list[int]) -> str:
+    """Only an empty bin is blank."""
+    return "".join(_HEIGHTS[(len(_HEIGHTS) * count - 1) // max(counts)] if count else " " for count in counts)
+
+
+def number(value: float) -> str:
+    return str(value) if type(value) is int and abs(value) < 10**8 else f"{value:.3g}"

@@ -1,0 +1,151 @@
+"""`nestsave diff`."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import click
+from rich.cells import cell_len
+
+from nestsave import diffing
+from nestsave.cli.command import (
+    Command,
+    at_option,
+    json_numbers,
+    json_option,
+    nest_option,
+    print_json,
+    select_option,
+    version,
+)
+from nestsave.cli.terminal import Terminal, number
+from nestsave.diffing import ADDED, CHANGED, REMOVED, Difference, Differences
+from nestsave.errors import MismatchError
+from nestsave.opening import Opened, opened
+from nestsave.progress import metered
+from nestsave.text import plain
+from nestsave.tree.nodes import Tree
+
+_MARKS = {REMOVED: ("-", "red"), ADDED: ("+", "green"), CHANGED: ("~", "yellow")}
+_SHOWN = 20  # of each kind, on a terminal
+
+
+class _Diff(Command):
+    failure_status = 2
+
+
+@click.command(
+    cls=_Diff,
+    short_help="Show how two checkpoints differ.",
+    epilog="""\b
+Examples:
+  nestsave diff before.nest after.nest
+  nestsave diff model.safetensors model.nest --nest
+  nestsave diff a.nest b.nest --at model --select '**/bias' --json""",
+)
+@click.argument("old", metavar="A")
+@click.argument("new", metavar="B")
+@nest_option
+@at_option
+@select_option
+@click.option("--all", "everything", is_flag=True, help="On a terminal, too, list every difference.")
+@json_option
+@version
+@click.pass_context
+def diff(
+    context: click.Context,
+    old: str,
+    new: str,
+    nest: bool,
+    at: str | None,
+    select: tuple[str, ...],
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """List the paths that B adds to, removes from or changes in A. Each may be in any format that convert reads.
+
+    The exit status is 0 if they are equal, 1 if they differ, and 2 after an error.
+    """
+    with opened(old) as before, opened(new) as after, metered(None, "Comparing") as meter:
+        old_tree, new_tree = _parts([before, after], nest, at, select)
+        found = diffing.diff(before, old_tree, after, new_tree, meter)
+    if at is not None or select:
+        found.metadata = []
+    is_equal = not found.state and not found.metadata
+    if as_json:
+        lists = {kind: [_facts(entry) for entry in found.state if entry.kind == kind] for kind in _MARKS}
+        metadata = [{"change": entry.kind} | _facts(entry) for entry in found.metadata]
+        totals = {"unchanged": found.unchanged, **json_numbers(_largest(found))}
+        print_json({"a": old, "b": new, "equal": is_equal, **lists, "metadata": metadata, **totals})
+    elif not is_equal:
+        _print_differences(Terminal(), found, everything)
+    context.exit(0 if is_equal else 1)
+
+
+def _parts(files: list[Opened], nest: bool, at: str | None, patterns: tuple[str, ...]) -> list[Tree]:
+    """A pattern has to match in only one of the files."""
+    trees = []
+    unmatched = [{pattern for pattern in patterns if not _matches(file, nest, at, pattern)} for file in files]
+    for file, unused in zip(files, unmatched):
+        own = [pattern for pattern in patterns if pattern not in unused or all(pattern in each for each in unmatched)]
+        if all(pattern.startswith("!") for pattern in own) and not all(pattern.startswith("!") for pattern in patterns):
+            own = list(patterns)
+        trees.append(file.part(nest, at, own or None))
+        file.require_readable(trees[-1])
+    return trees
+
+
+def _matches(file: Opened, nest: bool, at: str | None, pattern: str) -> bool:
+    try:
+        file.part(nest, at, pattern.removeprefix("!"))
+    except MismatchError:
+        return False
+    return True
+
+
+def _facts(entry: Difference) -> dict[str, Any]:
+    sides = {side: text for side, text in (("a", entry.old), ("b", entry.new)) if text is not None}
+    return {"path": entry.path} | sides | json_numbers(dataclasses.asdict(entry.distance) if entry.distance else {})
+
+
+def _largest(found: Differences) -> dict[str, float | None]:
+    distances = [entry.distance for entry in found.state if entry.distance and entry.distance.max_abs is not None]
+    return {name: max((getattr(each, name) for each in distances), default=None) for name in ("max_abs", "max_rel")}
+
+
+def _detail(entry: Difference) -> str:
+    distance = entry.distance
+    if entry.old is None or entry.new is None:
+        return entry.old or entry.new or ""
+    parts = [f"{entry.old} → {entry.new}"] if entry.old != entry.new else []
+    if distance is not None and distance.max_abs is not None and distance.max_rel is not None:
+        parts.append(f"abs {number(distance.max_abs)}, rel {number(distance.max_rel)}")
+    if distance is not None and distance.nonfinite:
+        parts.append(f"{distance.nonfinite:,} with NaN or inf")
+    if distance is not None and distance.elements > 1:
+        count = "all" if distance.changed == distance.elements else f"{distance.changed:,} of"
+        parts.append(f"{count} {distance.elements:,} differ")
+    return ", ".join(parts) or f"another {entry.new}"
+
+
+def _print_differences(terminal: Terminal, found: Differences, everything: bool) -> None:
+    entries = found.state + [entry._replace(path=f"(metadata) {entry.path}") for entry in found.metadata]
+    counts: collections.Counter[str] = collections.Counter()
+    shown = []
+    for entry in entries:
+        counts[entry.kind] += 1
+        if everything or terminal.width is None or counts[entry.kind] <= _SHOWN:
+            shown.append((entry.kind, plain(entry.path, None) or "/", _detail(entry)))
+    width = min(max(cell_len(path) for _, path, _ in shown), 100)
+    if terminal.width is not None:
+        width = min(width, max(terminal.width - 4 - max(cell_len(detail) for *_, detail in shown), terminal.width // 3))
+    for kind, path, detail in shown:
+        mark, colour = _MARKS[kind]
+        terminal.print(terminal.style(f"{mark} {terminal.fit(path, width, keep_end=True)}", fg=colour) + f"  {detail}")
+    if len(shown) < len(entries):
+        terminal.print(terminal.style(f"… {len(entries) - len(shown):,} more; --all lists them.", dim=True))
+    totals = ", ".join(f"{counts[kind]:,} {kind}" for kind in (ADDED, REMOVED, CHANGED))
+    terminal.print(terminal.style(f"\n{totals}, {found.unchanged:,} equal", bold=True))
+    absolute, relative = _largest(found).values()
+    if absolute is not None and relative is not None:
+        terminal.print(f"largest change: {number(absolute)} absolute, {number(relative)} relative")

@@ -1,0 +1,100 @@
+"""Convert a checkpoint from one format to another."""
+
+import operator
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nestsave import formats, reshaping, saving
+from nestsave.formats.interface import Export
+from nestsave.opening import Opened, opened
+from nestsave.progress import Progress, metered
+from nestsave.store.writer import Options
+from nestsave.summary import Summary, Totals
+from nestsave.tree.build import build
+from nestsave.tree.nodes import Tree
+from nestsave.tree.paths import Path, Paths
+from nestsave.tree.select import Patterns
+
+_SHARD_BYTES = 5_000_000_000
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` wrote. Tied tensors count once."""
+
+    source_format: str
+    destination_format: str
+    totals: Totals
+
+
+def convert(
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    *,
+    nest: bool = False,
+    at: Path | None = None,
+    select: Patterns | None = None,
+    rename: Mapping[Any, Any] | Callable[[str], str] | None = None,
+    compression: str | None = None,
+    level: int | None = None,
+    chunk_bytes: int | None = None,
+    shard_bytes: int | None = None,
+    metadata: Mapping[Any, Any] | None = None,
+    durable: bool = True,
+    threads: int | None = None,
+    progress: Progress = None,
+) -> Conversion:
+    """Stream a checkpoint into another file, replacing any file there in one step.
+
+    The source's format is told from its content, and the destination's from its extension. `nest`, `at`, `select`
+    and `rename` apply in that order. The other options are those of `save`.
+
+    Args:
+        nest: Split dotted names, such as `encoder.0.weight`, into a tree.
+        at: The path of the subtree to convert.
+        select: Patterns for the paths to keep, from `at`.
+        rename: Regular expressions with their replacements, applied in order, or a function of a path.
+        shard_bytes: The size of a shard, for a destination that ends in `.safetensors.index.json`.
+        metadata: Entries to add to the source's metadata.
+    """
+    for path in (source, destination):
+        saving.check_path(path, "convert(source, destination)")
+    name = os.fspath(destination)
+    target, options = formats.of_destination(name), Options(compression, level, chunk_bytes, durable, threads)
+    if target != formats.NESTSAVE and (compression, chunk_bytes) != (None, None):
+        raise ValueError(f"compression and chunk_bytes are only for a .nest destination, not for {target}")
+    if shard_bytes is not None and (operator.index(shard_bytes) < 1 or not name.lower().endswith(formats.SHARD_INDEX)):
+        raise ValueError(f"shard_bytes must be positive, and is only for a destination named *{formats.SHARD_INDEX}")
+    added = build(saving.erase_metadata(metadata), [])
+
+    with opened(source) as found, found.explaining():
+        tree = found.part(nest, at, select)
+        found.require_readable(tree)
+        if rename is not None:
+            tree = reshaping.renamed(tree, lambda paths: renamed(paths, rename))
+        merged = saving.erase_metadata(build(found.metadata_tree, []) | added) if added else found.metadata_tree
+        contents = _contents(found, tree, merged)
+        try:
+            if target == formats.NESTSAVE:
+                saving.write(name, contents, options, progress)
+            else:
+                with metered(progress, "Saving") as meter:
+                    export = Export(name, contents, options, meter, shard_bytes or _SHARD_BYTES)
+                    formats.adapter(target).write(export)
+                for loss in export.losses:
+                    warnings.warn(f"{name}: {loss}", stacklevel=2)
+        except OSError as error:
+            error.filename = error.filename or name
+            raise
+        return Conversion(found.format, target, Summary(Paths(tree), found.forms, 0).totals())
+
+
+def _contents(found: Opened, tree: Tree, metadata: Tree) -> saving.Contents:
+    """Only the tensors that are still in the tree, numbered anew."""
+    payloads, numbers = tree.payloads.copy(), dict[int, int]()
+    for node in tree.tensors:
+        payloads[node] = numbers.setdefault(payloads[node], len(numbers))
+    return saving.Contents(Tree(tree.schema, tree.types, payloads), metadata, list(map(found.source, numbers)))

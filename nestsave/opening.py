@@ -1,0 +1,140 @@
+"""Open a checkpoint of any format as a tree of numbered tensors, none of which has been read yet."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+import numpy as np
+
+from nestsave import formats, reshaping, saving
+from nestsave.checkpoint import Checkpoint
+from nestsave.errors import CorruptFileError, UnsupportedTypeError, about
+from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
+from nestsave.formats.streams import DamagedTensorError
+from nestsave.store.arrays import Stored
+from nestsave.store.index import Form
+from nestsave.summary import Forms
+from nestsave.tensors import dtypes
+from nestsave.tensors.source import Source
+from nestsave.text import listing, plain
+from nestsave.tree.erase import erase
+from nestsave.tree.nodes import REFUSED, Tree
+from nestsave.tree.paths import Path, Paths
+from nestsave.tree.select import Patterns, select
+
+_EXPLAINED = 5
+
+
+class Opened(ABC):
+    name: str
+    format: str
+    file_bytes: int
+    tree: Tree
+    metadata_tree: Tree
+    forms: Forms
+
+    @abstractmethod
+    def source(self, tensor: int) -> Source: ...
+
+    @abstractmethod
+    def explaining(self) -> AbstractContextManager[None]:
+        """Give errors the name of the file, and the paths of damaged tensors."""
+
+    def checksums(self, tensor: int) -> dict[tuple[int, int], Hashable]:
+        """For runs of a tensor's bytes, by start and stop: keys that are equal only where the bytes are."""
+        return {}
+
+    def part(self, nest: bool, at: Path | None, patterns: Patterns | None) -> Tree:
+        """What `nest`, `at` and `select` ask for, in that order."""
+        with self.explaining():
+            tree = reshaping.nested(self.tree) if nest else self.tree
+            return select(tree.subtree(0 if at is None else Paths(tree).find(at)), patterns)
+
+    def require_readable(self, tree: Tree) -> None:
+        if not (nodes := tree.where(lambda origin: origin in (DAMAGED, UNSUPPORTED))):
+            return
+        finder, is_damaged = Paths(tree), any(tree.type(node) == DAMAGED for node in nodes)
+        reasons: dict[str, list[str]] = {}
+        for node in nodes[:1000]:
+            reasons.setdefault(plain(str(tree.payloads[node]), None), []).append(finder.describe(node))
+        explained = [f"{listing(names, 3)} ({reason})" for reason, names in reasons.items()]
+        remedy = f"{AGAIN.capitalize()}, or leave" if is_damaged else "Leave"
+        example = "!" + finder.describe(nodes[0])
+        with about(self.name):
+            raise (CorruptFileError if is_damaged else UnsupportedTypeError)(
+                f"cannot read {listing(explained, _EXPLAINED)}. {remedy} that out with at or select={[example]!r}."
+            )
+
+
+class Native(Opened):
+    format = formats.NESTSAVE
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.name, self.tree, self.metadata_tree = checkpoint.name, checkpoint.tree, checkpoint.metadata_tree
+        self.reader, self._checkpoint = checkpoint.reader, checkpoint
+        self.file_bytes, self.forms = self.reader.header.length, Forms.of(checkpoint)
+
+    def source(self, tensor: int) -> Source:
+        return Stored(self.reader, tensor)
+
+    def explaining(self) -> AbstractContextManager[None]:
+        return self._checkpoint.explaining()
+
+    def checksums(self, tensor: int) -> dict[tuple[int, int], Hashable]:
+        index = self.reader.index
+        start, checksums = int(index.tensor_starts[tensor]), index.blocks["checksum"]
+        runs = index.blocks_over(start, start + int(index.tensor_sizes[tensor]))
+        return {(at, at + high - low): (checksums[block].tobytes(), low) for block, low, high, at in runs}
+
+
+class Foreign(Opened):
+    def __init__(self, name: str, path: str, format_name: str, resources: ExitStack) -> None:
+        self.name, self.format = name, format_name
+        with about(name):
+            imported = formats.adapter(format_name).read(path, resources)
+            contents = saving.gather(_readable(erase(imported.state)), saving.erase_metadata(imported.metadata))
+        self.tree, self.metadata_tree, self._sources = contents.tree, contents.metadata, contents.sources
+        self.file_bytes = sum(map(os.path.getsize, imported.files or (path,)))
+        numbered: dict[Form, int] = {}
+        found = (Form(dtypes.carried(tensor.dtype), tensor.shape) for tensor in self._sources)
+        numbers = np.array([numbered.setdefault(form, len(numbered)) for form in found], np.int64)
+        self.forms = Forms(list(numbered), numbers)
+
+    def source(self, tensor: int) -> Source:
+        return self._sources[tensor]
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        with about(self.name):
+            try:
+                yield
+            except DamagedTensorError as error:
+                nodes = (node for node in self.tree.tensors if self._sources[self.tree.payloads[node]] is error.tensor)
+                names = list(map(Paths(self.tree).describe, nodes))
+                if not names:
+                    raise
+                damage = CorruptFileError(
+                    f"damaged data in {listing(names)} ({error}); {AGAIN}, or leave it out with select."
+                )
+                damage.paths = names
+                raise damage from error.__cause__
+
+
+def _readable(tree: Tree) -> Tree:
+    """What cannot be saved is an error only once it is wanted, like what cannot be read."""
+    types, payloads = tree.types.copy(), tree.payloads.copy()
+    for node in tree.where(REFUSED.__eq__):
+        types[node], payloads[node] = len(tree.schema), cause(payloads[node].error)
+    return Tree([*tree.schema, UNSUPPORTED], types, payloads)
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Opened]:
+    name = os.fspath(path)
+    expanded = os.path.expanduser(name)
+    with ExitStack() as resources:
+        if (format_name := formats.of_source(expanded)) == formats.NESTSAVE:
+            yield Native(resources.enter_context(Checkpoint(path)))
+        else:
+            yield Foreign(name, expanded, format_name, resources)

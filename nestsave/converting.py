@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nestsave import formats, reshaping, saving
+from nestsave import formats, pending, reshaping, saving
 from nestsave.formats.interface import Export
 from nestsave.opening import Opened, opened
 from nestsave.progress import Progress, metered
@@ -70,7 +70,7 @@ def convert(
         raise ValueError(f"shard_bytes must be positive, and is only for a destination named *{formats.SHARD_INDEX}")
     added = build(saving.erase_metadata(metadata), [])
 
-    with opened(source) as found, found.explaining():
+    with pending.after_earlier_saves(), opened(source) as found, found.explaining():
         tree = found.part(nest, at, select)
         found.require_readable(tree)
         if rename is not None:

@@ -21,7 +21,7 @@ from nestsave.tensors.dtypes import Array
 from nestsave.tensors.source import Source
 from nestsave.text import plain
 from nestsave.tree import paths, values
-from nestsave.tree.nodes import LEAVES, TENSOR, VALUE, Tree
+from nestsave.tree.nodes import LEAVES, OMITTED, TENSOR, VALUE, Tree
 from nestsave.tree.paths import Paths
 
 ADDED, REMOVED, CHANGED = "added", "removed", "changed"
@@ -76,7 +76,7 @@ class _Side:
         while pending:
             if members := self.members(node := pending.pop()):
                 pending += reversed(members.values())
-            if not members or self.core(node) in LEAVES:
+            if (not members or self.core(node) in LEAVES) and self.tree.type(node) != OMITTED:
                 yield node
 
     def path(self, node: int) -> str:
@@ -150,11 +150,12 @@ def _compare(old: _Side, new: _Side, strict: bool, meter: Meter) -> tuple[list[D
             same = distance is not None and not distance.changed and old.text(left) == new.text(right)
         elif core == VALUE:
             before, after = old.value(left), new.value(right)
-            same, distance = _same_value(before, after, strict), _value_distance(before, after)
+            same = _same_value(before, after, strict)
+            distance = None if same else _value_distance(before, after)
         else:
             same = not strict or old.text(left) == new.text(right)
         if same:
-            unchanged += core in LEAVES
+            unchanged += core in LEAVES and old.tree.type(left) != OMITTED
         else:
             found.append(Difference(CHANGED, old.path(left), old.text(left), new.text(right), distance))
     return found, unchanged
@@ -180,7 +181,8 @@ def _value_distance(old: Any, new: Any) -> Distance | None:
     if not all(array.dtype.kind in "iufc" for array in arrays):
         return None
     distance = Distance(1)
-    _add_changes(distance, *arrays)
+    if old != new:
+        _add_changes(distance, *arrays)
     return distance
 
 

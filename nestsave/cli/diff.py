@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -24,7 +25,9 @@ from nestsave.errors import MismatchError
 from nestsave.opening import Opened, opened
 from nestsave.progress import metered
 from nestsave.text import plain
+from nestsave.tree.erase import erase
 from nestsave.tree.nodes import Tree
+from nestsave.tree.select import select as selected
 
 _MARKS = {REMOVED: ("-", "red"), ADDED: ("+", "green"), CHANGED: ("~", "yellow")}
 _SHOWN = 20  # of each kind, on a terminal
@@ -84,20 +87,25 @@ def diff(
 
 def _parts(files: list[Opened], nest: bool, at: str | None, patterns: tuple[str, ...]) -> list[Tree]:
     """A pattern has to match in only one of the files."""
+    wholes = [file.part(nest, at, None) for file in files]
+    used = [[pattern for pattern in patterns if _matches(whole, pattern)] for whole in wholes]
+    nowhere = [pattern for pattern in patterns if not any(pattern in own for own in used)]
     trees = []
-    unmatched = [{pattern for pattern in patterns if not _matches(file, nest, at, pattern)} for file in files]
-    for file, unused in zip(files, unmatched):
-        own = [pattern for pattern in patterns if pattern not in unused or all(pattern in each for each in unmatched)]
-        if all(pattern.startswith("!") for pattern in own) and not all(pattern.startswith("!") for pattern in patterns):
-            own = list(patterns)
-        trees.append(file.part(nest, at, own or None))
+    for file, whole, own in zip(files, wholes, used):
+        with file.explaining():
+            tree = selected(whole, own + nowhere or None)
+        trees.append(erase({}) if _includes(patterns) and not _includes(own) else tree)
         file.require_readable(trees[-1])
     return trees
 
 
-def _matches(file: Opened, nest: bool, at: str | None, pattern: str) -> bool:
+def _includes(patterns: Iterable[str]) -> bool:
+    return not all(pattern.startswith("!") for pattern in patterns)
+
+
+def _matches(tree: Tree, pattern: str) -> bool:
     try:
-        file.part(nest, at, pattern.removeprefix("!"))
+        selected(tree, pattern.removeprefix("!"))
     except MismatchError:
         return False
     return True

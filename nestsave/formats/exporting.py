@@ -82,7 +82,7 @@ def _leaf(export: Export, tree: Tree, steps: tuple[Any, ...], node: int) -> Leaf
         return Leaf(steps, node, f"empty {origin.short_name}")
     if origin.kind != libraries.PYTHON:
         return Leaf(steps, node, "tensor", export.contents.sources[payload])
-    (text,) = libraries.adapter(origin.kind).wrap([whole(export.contents.sources[payload])], origin.name)
+    (text,) = libraries.adapter(origin.kind).dress([whole(export.contents.sources[payload])], origin.name)
     return Leaf(steps, node, origin.name, value=text)
 
 

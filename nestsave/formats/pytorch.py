@@ -16,6 +16,7 @@ from nestsave.errors import CorruptFileError, LimitError, UnsupportedTypeError
 from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import NOT_A_VALUE, Leaf
 from nestsave.formats.interface import AGAIN, Export, Imported, cause, decoding, need
+from nestsave.reshaping import rebuilt
 from nestsave.store import commit, identify
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array
@@ -25,7 +26,6 @@ from nestsave.tree.build import build
 from nestsave.tree.nodes import BOX, MAP, PLAIN, RECORD, TENSOR, Parts, Tree
 from nestsave.tree.paths import Paths
 from nestsave.tree.split import DICT
-from nestsave.reshaping import rebuilt
 
 _NAME = identify.PYTORCH
 _ALLOWING = threading.Lock()  # torch has one list of allowed classes for the whole process
@@ -96,8 +96,8 @@ def write(export: Export) -> None:
             origin, number = tree.type(node), tree.payloads[node]
             library = origin.kind if origin.kind == libraries.PYTHON else "torch"
             if (number, origin) not in made:
-                variant = origin.name if origin.kind == library else ""
-                (made[number, origin],) = libraries.adapter(library).wrap([arrays[number]], variant)
+                adapter, variant = libraries.adapter(library), origin.name if origin.kind == library else ""
+                (made[number, origin],) = adapter.dress(adapter.from_host([arrays[number]], None), variant)
         state = build(tree, [made[tree.payloads[node], tree.type(node)] for node in tree.tensors], ("torch",))
         with open(file.fileno(), "wb", closefd=False) as buffered:
             try:

@@ -3,7 +3,7 @@
 import operator
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ from nestsave import formats, pending, reshaping, saving
 from nestsave.formats.interface import Export
 from nestsave.opening import Opened, opened
 from nestsave.progress import Progress, metered
+from nestsave.restoring.options import Matching, Rename
+from nestsave.restoring.renaming import renamed
 from nestsave.store.writer import Options
 from nestsave.summary import Summary, Totals
 from nestsave.tree.build import build
@@ -37,7 +39,8 @@ def convert(
     nest: bool = False,
     at: Path | None = None,
     select: Patterns | None = None,
-    rename: Mapping[Any, Any] | Callable[[str], str] | None = None,
+    tensors_only: bool = False,
+    rename: Rename = None,
     compression: str | None = None,
     level: int | None = None,
     chunk_bytes: int | None = None,
@@ -49,13 +52,14 @@ def convert(
 ) -> Conversion:
     """Stream a checkpoint into another file, replacing any file there in one step.
 
-    The source's format is told from its content, and the destination's from its extension. `nest`, `at`, `select`
-    and `rename` apply in that order. The other options are those of `save`.
+    The source's format is told from its content, and the destination's from its extension. The options from `nest`
+    to `rename` apply in that order. The other options are those of `save`.
 
     Args:
         nest: Split dotted names, such as `encoder.0.weight`, into a tree.
         at: The path of the subtree to convert.
         select: Patterns for the paths to keep, from `at`.
+        tensors_only: Leave out all that is not a tensor, such as settings that safetensors cannot hold.
         rename: Regular expressions with their replacements, applied in order, or a function of a path.
         shard_bytes: The size of a shard, for a destination that ends in `.safetensors.index.json`.
         metadata: Entries to add to the source's metadata.
@@ -68,11 +72,14 @@ def convert(
         raise ValueError(f"compression and chunk_bytes are only for a .nest destination, not for {target}")
     if shard_bytes is not None and (operator.index(shard_bytes) < 1 or not name.lower().endswith(formats.SHARD_INDEX)):
         raise ValueError(f"shard_bytes must be positive, and is only for a destination named *{formats.SHARD_INDEX}")
+    Matching(rename)  # refuses what is no rule
     added = build(saving.erase_metadata(metadata), [])
 
     with pending.after_earlier_saves(), opened(source) as found, found.explaining():
         tree = found.part(nest, at, select)
         found.require_readable(tree)
+        if tensors_only:
+            tree = reshaping.only_tensors(tree)
         if rename is not None:
             tree = reshaping.renamed(tree, lambda paths: renamed(paths, rename))
         merged = saving.erase_metadata(build(found.metadata_tree, []) | added) if added else found.metadata_tree

@@ -60,10 +60,11 @@ class Opened(ABC):
             reasons.setdefault(plain(str(tree.payloads[node]), None), []).append(finder.describe(node))
         explained = [f"{listing(names, 3)} ({reason})" for reason, names in reasons.items()]
         remedy = f"{AGAIN.capitalize()}, or leave" if is_damaged else "Leave"
-        example = "!" + finder.describe(nodes[0])
+        patterns = [f"!{finder.describe(node)}" for node in nodes[:_EXPLAINED]]
+        hint = f"select={patterns!r}" if len(nodes) <= _EXPLAINED else "a selection"
         with about(self.name):
             raise (CorruptFileError if is_damaged else UnsupportedTypeError)(
-                f"cannot read {listing(explained, _EXPLAINED)}. {remedy} that out with at or select={[example]!r}."
+                f"cannot read {listing(explained, _EXPLAINED)}. {remedy} that out with at or {hint}."
             )
 
 

@@ -1,14 +1,14 @@
-"""Move the parts of an erased tree: split dotted names into levels, and give paths new names."""
+"""Move the parts of an erased tree: split dotted names into levels, keep only tensors, and give paths new names."""
 
-import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from nestsave.errors import MismatchError
+from nestsave.tensors import libraries
 from nestsave.text import plain
 from nestsave.tree import paths, values
-from nestsave.tree.nodes import BOX, MAP, OMITTED, RECORD, SEQUENCE, Parts, Tree
+from nestsave.tree.nodes import BOX, MAP, OMITTED, RECORD, SEQUENCE, TENSOR, Parts, Tree
 from nestsave.tree.paths import Paths
 from nestsave.tree.split import DICT
 
@@ -33,8 +33,28 @@ def rebuilt(tree: Tree, root: Any, expand: Callable[[Any], Parts | int]) -> Tree
     return Tree(schema, types, payloads)
 
 
-def holds_tensors(tree: Tree, node: int) -> bool:
-    return bisect.bisect_left(tree.tensors, node) < bisect.bisect_left(tree.tensors, tree.ends[node])
+def only_tensors(tree: Tree) -> Tree:
+    """As with `select`, other values are dropped from mappings and are None elsewhere."""
+    arrays = tree.where(lambda origin: origin.core == TENSOR and origin.kind != libraries.PYTHON)
+    if not arrays:
+        raise MismatchError("tensors_only leaves nothing, since there is no tensor")
+
+    def expand(item: Any) -> Parts | int:
+        if isinstance(item, _Verbatim):
+            return item.node
+        origin, payload, children = tree.type(item), tree.payloads[item], tree.children(item)
+        if not tree.has_any(arrays, item):
+            return Parts(OMITTED)
+        if origin.core == TENSOR or origin.kind in ("sparse", "masked"):
+            return item
+        if origin.core == MAP:
+            kept = [pair for pair in zip(payload, children) if tree.has_any(arrays, pair[1])]
+            return Parts(origin, [key for key, _ in kept], [child for _, child in kept])
+        if origin.core == BOX:
+            return Parts(origin, payload, [children[0], *map(_Verbatim, children[1:])])
+        return Parts(origin, payload, children)
+
+    return rebuilt(tree, 0, expand)
 
 
 @dataclass(frozen=True)
@@ -143,7 +163,9 @@ def renamed(tree: Tree, rename: Callable[[list[str]], list[str]]) -> Tree:
 def _members(finder: Paths, node: int) -> list[tuple[Any, int]]:
     """What only describes a box is not renamed, and stays for as long as the box does."""
     own = finder.entries(node, details=False)
-    return own + [entry for entry in finder.entries(node)[len(own) :] if holds_tensors(finder.tree, entry[1])]
+    return own + [
+        entry for entry in finder.entries(node)[len(own) :] if finder.tree.has_any(finder.tree.tensors, entry[1])
+    ]
 
 
 def _steps(steps: tuple[Any, ...], before: str, after: str) -> list[Any]:
@@ -157,7 +179,7 @@ def _steps(steps: tuple[Any, ...], before: str, after: str) -> list[Any]:
         )
     if "." not in texts[-1]:
         return parts
-    rest, kept = after, []
+    rest, kept = after, list[str]()
     while len(kept) < len(texts) - 1 and rest.startswith(head := texts[len(kept)].replace(".", "/") + "/"):
         kept.append(texts[len(kept)])
         rest = rest.removeprefix(head)

@@ -61,6 +61,11 @@ def test_nest_at_select_and_rename_apply_in_order(converted):
     assert_same(converted(state, nest=True, at="model", select="fc/w", rename={"^fc/": "a/b/"}), {"a": {"b": {"w": W}}})
 
 
+def test_tensors_only_shifts_no_position(converted):
+    state = {"a": [{"x": 1}, Layer(W, 1)], "b": {"c": "x" * 2**20}}
+    assert_same(converted(state, tensors_only=True), {"a": [None, Layer(W, None)]})
+
+
 def test_rename_keeps_the_containers_that_it_can(converted):
     pair = nestsave.record("Pair", "w b")
     state = {

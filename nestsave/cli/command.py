@@ -54,7 +54,8 @@ class Command(click.Command):
 def message(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return plain(f"{error.filename}: {error.strerror}", None)
-    return plain(re.sub(r"select=(\[.*\])(?=\.$)", _select_flags, str(error) or type(error).__name__), None)
+    text = (str(error) or type(error).__name__).replace("with tensors_only=True", "with --tensors-only")
+    return plain(re.sub(r"select=(\[.*\])(?=\.$)", _select_flags, text.replace("with at or", "with --at or")), None)
 
 
 def _select_flags(match: re.Match[str]) -> str:

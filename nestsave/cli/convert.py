@@ -35,6 +35,7 @@ Examples:
 @nest_option
 @at_option
 @select_option
+@click.option("--tensors-only", is_flag=True, help="Leave out all that is not a tensor.")
 @click.option(
     "--rename", nargs=2, multiple=True, metavar="REGEX NEW", help="Replace a pattern in each path. May be repeated."
 )
@@ -67,7 +68,7 @@ def convert(
     Out:  .nest, .safetensors, .safetensors.index.json (with shards),
           .pt, .pth, .bin, .ckpt, .npz, .h5, .hdf5
 
-    --nest, --at, --select and --rename apply in that order.
+    --nest, --at, --select, --tensors-only and --rename apply in that order.
     """
     if not force:
         _refuse_to_replace(destination)

@@ -149,7 +149,7 @@ def _print_stats(terminal: Terminal, summary: Summary, measured: dict[int, Stats
         return
     flags = [" ".join(f"{n:,} {name}" for name, n in (("NaN", own.nan), ("inf", own.inf)) if n) for *_, own in rows]
     forms = [summary.form_text(node) for _, node, _ in rows]
-    names, widest = min(max(cell_len(name) for name, *_ in [*rows, ("tensor",)]), 100), max(map(len, forms)) + 2
+    names, widest = min(max(len("tensor"), *(cell_len(row[0]) for row in rows)), 100), max(map(len, forms)) + 2
     if terminal.width is not None:
         room = terminal.width - 3 * _NUMBER - stats.BINS - 3 - max(map(len, flags))
         widest *= names + widest <= room

@@ -20,7 +20,12 @@ _VERSION = 1
 _ALIGNMENT = 256
 _DTYPES = {
     **{f"{code}{bits}": f"{name}{bits}" for code, name in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)},
-    "f16": "float16", "f32": "float32", "f64": "float64", "flex32": "float32", "bf16": "bfloat16", "bool": "bool",
+    "f16": "float16",
+    "f32": "float32",
+    "f64": "float64",
+    "flex32": "float32",
+    "bf16": "bfloat16",
+    "bool": "bool",
 }
 
 

@@ -9,7 +9,6 @@ from nestsave import limits
 from nestsave.errors import UnsupportedTypeError
 from nestsave.formats.interface import Export
 from nestsave.formats.streams import PIECE, whole
-from nestsave.reshaping import holds_tensors
 from nestsave.store import files
 from nestsave.store.workers import Crew, Scratch, thread_count
 from nestsave.tensors import libraries, source
@@ -21,7 +20,8 @@ from nestsave.tree.nodes import OMITTED, RECORD, STATIC, TENSOR, VALUE, Tree
 from nestsave.tree.paths import Paths
 
 _DEEPEST = 200
-_LISTED = 12
+_LISTED = 8
+SPARSE = "a sparse tensor"
 NOT_A_VALUE: Any = object()
 
 
@@ -46,7 +46,7 @@ def data_entries(finder: Paths, node: int) -> list[tuple[Any, int]]:
     return [
         (step, child)
         for at, (step, child) in enumerate(finder.entries(node))
-        if (at < own and tree.type(child) != STATIC) or holds_tensors(tree, child)
+        if (at < own and tree.type(child) != STATIC) or tree.has_any(tree.tensors, child)
     ]
 
 
@@ -57,11 +57,17 @@ def leaves(export: Export) -> list[Leaf]:
     while pending:
         steps, node = pending.pop()
         limits.check("the depth of a tree for another format", len(steps), _DEEPEST)
+        if tree.type(content := tree.content(node)).kind == "sparse":
+            found.append(Leaf(steps, content, SPARSE))
+            continue
         entries = data_entries(finder, node)
         kept = {child for _, child in entries}
-        skipped += [(*steps, step) for step, child in finder.entries(node) if child not in kept and step != "_metadata"]
+        skipped += [
+            (*steps, step)
+            for step, child in finder.entries(node)
+            if child not in kept and step != "_metadata" and tree.type(child) != OMITTED
+        ]
         pending += [((*steps, step), child) for step, child in reversed(entries)]
-        content = tree.content(node)
         if tree.type(content) != OMITTED and (tree.type(content).core in (TENSOR, VALUE) or (steps and not entries)):
             found.append(_leaf(export, tree, steps, content))
     if skipped:
@@ -93,7 +99,9 @@ def check(export: Export, name: str, found: list[Leaf], objection: Callable[[Lea
         return
     shown = [f"{plain(paths.join(leaf.steps)) or 'the root'} ({plain(why)})" for leaf, why in refused[:_LISTED]]
     patterns = _exclusions([leaf for leaf, _ in refused], found)
-    hint = f"select={patterns!r}" if 0 < len(patterns) <= 2 * _LISTED else "select or at"
+    hint = f"select={patterns!r}" if 0 < len(patterns) <= _LISTED else "select"
+    if patterns and all(leaf.tensor is None and leaf.kind != SPARSE for leaf, _ in refused):
+        hint = f"tensors_only=True, or {hint}" if len(patterns) <= _LISTED else "tensors_only=True"
     error = UnsupportedTypeError(
         f"{name} cannot hold {counted(len(refused), 'value')}: {listing(shown, _LISTED, len(refused))}."
         f" Convert to .nest, or leave {'it' if len(refused) == 1 else 'them'} out with {plain(hint, None)}."

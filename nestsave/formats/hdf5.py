@@ -223,7 +223,8 @@ def _why(leaf: Leaf) -> str | None:
         return "HDF5 cannot have its name"
     if leaf.tensor is None:
         is_scalar = not isinstance(leaf.value, set | list | tuple) and _as_attribute(leaf.value) is not None
-        return None if is_scalar or leaf.value is None or leaf.value is NOT_A_VALUE else leaf.kind
+        is_group = leaf.value is NOT_A_VALUE and leaf.kind != exporting.SPARSE
+        return None if is_scalar or is_group or leaf.value is None else leaf.kind
     if len(leaf.tensor.shape) > HDF5_DIMENSIONS:
         return f"a tensor with {len(leaf.tensor.shape)} axes"
     return None if _holds(dtypes.carried(leaf.tensor.dtype)) else f"a tensor of {dtypes.label(leaf.tensor.dtype)}"

@@ -15,7 +15,7 @@ import numpy as np
 from nestsave.errors import CorruptFileError, LimitError, UnsupportedTypeError
 from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import NOT_A_VALUE, Leaf
-from nestsave.formats.interface import AGAIN, Export, Imported, cause, decoding, need
+from nestsave.formats.interface import AGAIN, Export, Imported, decoding, need
 from nestsave.reshaping import rebuilt
 from nestsave.store import commit, identify
 from nestsave.tensors import dtypes, libraries
@@ -76,10 +76,10 @@ def read(path: str, resources: ExitStack) -> Imported:
             with torch.serialization.safe_globals([(_inert(name), name) for name in names]):
                 return Imported(torch.load(path if can_map else file, "cpu", weights_only=True, mmap=can_map))
         except pickle.UnpicklingError as error:
-            reason = re.split(r"WeightsUnpickler error:\s*", str(error))[-1]
-            reason = re.split(r"\. Please use|\n\s*\n", reason)[0]
+            # The first error has the cause. Torch wraps it in a page of advice.
+            reason = plain(re.split(r"\. Please use|\n", str(error.__context__ or error))[0].rstrip("."))
             raise UnsupportedTypeError(
-                f"torch refuses to load it with weights_only=True ({cause(ValueError(reason))}). If you trust the"
+                f"torch refuses to load it with weights_only=True ({reason}). If you trust the"
                 " file, load it yourself with weights_only=False, and pass what you need to nestsave.save."
             ) from None
 
@@ -150,7 +150,7 @@ def _in_plain_containers(tree: Tree) -> Tree:
         origin, payload = tree.type(content), tree.payloads[content]
         if origin.name == "numpy.scalar":
             return Parts(PLAIN, values.build(origin, payload).item())
-        if origin.core == TENSOR or (origin.kind == "sparse" and tree.type(content + 1).kind == "torch"):
+        if origin.core == TENSOR or origin.kind == "sparse":
             return content
         entries = exporting.data_entries(finder, node)
         children = [child for _, child in entries]

@@ -1,6 +1,6 @@
 """safetensors: one file, or a Hugging Face folder of shards with an index.
 
-The library validates a file and describes its tensors. It moves only whole tensors, so the bytes go through our threads.
+The library validates a file and describes its tensors. It moves only whole tensors, so our threads move the bytes.
 """
 
 import io

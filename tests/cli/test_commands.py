@@ -39,10 +39,11 @@ def test_convert_takes_every_option_and_overwrites_only_by_force(cli):
     assert "--level needs --compression" in cli("convert", "in.npz", "x.nest", "--level", 3).stderr
 
 
-def test_a_refusal_gives_flags_that_work(cli):
-    command = ["convert", SAMPLES / "resnet18.jld2", "out.safetensors", "--at", "model_state"]
-    hint = cli(*command).stderr.rpartition(" out with ")[2].rstrip(".\n")
-    assert "102 tensors" in cli(*command, *shlex.split(hint)).stdout
+@pytest.mark.parametrize("name, at, count", [("resnet18", "model_state", 102), ("lux", "st", 2)])
+def test_a_refusal_gives_flags_that_work(name, at, count, cli):
+    command = ["convert", SAMPLES / f"{name}.jld2", "out.safetensors", "--at", at, "--force"]
+    for hint in cli(*command).stderr.rpartition(" out with ")[2].rstrip(".\n").split(", or "):
+        assert f": {count} tensors" in cli(*command, *shlex.split(hint)).stdout
 
 
 def test_verify_lists_each_damaged_tensor_of_each_file(cli):
@@ -53,7 +54,7 @@ def test_verify_lists_each_damaged_tensor_of_each_file(cli):
     damaged = [f"t{n}" for n in range(2, 9)]
     assert (cli("verify", "good").exit_code, cli("verify", "good").stdout) == (0, "good: ok\n")
     result = cli("verify", "bad", "absent", "good")
-    assert (result.exit_code, result.stdout.split()[8:15]) == (1, damaged)
+    assert (result.exit_code, result.stdout.split()[9:16]) == (1, damaged)
     assert result.stdout.endswith("absent: FAILED, No such file or directory\ngood: ok\n")
     facts = cli("verify", "bad", "good", "--json").facts
     assert [(each["ok"], each["damaged"]) for each in facts["files"]] == [(False, damaged), (True, [])]

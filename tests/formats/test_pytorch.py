@@ -81,6 +81,8 @@ def test_export_uses_only_what_weights_only_accepts(exported):
         back = torch.load(exported(state, "out.pt", {"step": 1}), weights_only=True)
     assert torch.equal(back.pop("s").to_dense(), torch.eye(2))
     assert_same(back, {"layer": {"weight": torch.tensor(w), "scale": 0.5}, "r": {"σ": ()}, "text": state["text"]})
+    with pytest.raises(nestsave.UnsupportedTypeError, match=r"s \(a sparse tensor"):
+        exported({"s": sparse}, "out.h5")
     with pytest.raises(nestsave.UnsupportedTypeError, match=r"day \(date\), names \(a tensor of <U1\)"):
         exported({"day": datetime.date(2020, 1, 1), "names": np.array(["a"]), "w": w}, "out.pt")
 

@@ -40,6 +40,9 @@ class Cursor:
         require(self.at <= len(self.data), "a structure runs past its end")
         return self.data[self.at - count : self.at]
 
+    def reads(self, expected: bytes) -> bool:
+        return bytes(self.take(len(expected))) == expected
+
     def number(self, width: int) -> int:
         return int.from_bytes(self.take(width), "little")
 
@@ -113,7 +116,7 @@ class Container:
             raise truncated(len(data), _BASE + 48)
         self._data = memoryview(data)[_BASE:]
         cursor = Cursor(self._data)
-        require(cursor.take(8) == HDF5 and cursor.take(4)[:3] in (b"\2\x08\x08", b"\3\x08\x08"), "bad superblock")
+        require(cursor.reads(HDF5) and tuple(cursor.take(4)[:3]) in ((2, 8, 8), (3, 8, 8)), "no superblock")
         _, _, length, self.root = (cursor.number(8) for _ in range(4))
         if length > len(data):
             raise truncated(len(data), length)
@@ -141,7 +144,7 @@ class Container:
 
     def _messages(self, address: int) -> Iterator[tuple[int, int, memoryview]]:
         cursor = Cursor(self._data, address)
-        require(cursor.take(5) == b"OHDR\2", "an object has no header")
+        require(cursor.reads(b"OHDR\2"), "an object has no header")
         flags = cursor.number(1)
         cursor.take(16 * bool(flags & 0x20) + 4 * bool(flags & 0x10))
         chunks, seen = [cursor.take(cursor.number(1 << (flags & 3)))], set[int]()
@@ -154,7 +157,7 @@ class Container:
                 if kind == _CONTINUATION:
                     start, length = Cursor(body).number(8), Cursor(body, 8).number(8)
                     more = Cursor(self._data, start).take(length)
-                    require(more[:4] == b"OCHK" and start not in seen, "an object's header is broken")
+                    require(Cursor(more).reads(b"OCHK") and start not in seen, "an object's header is broken")
                     seen.add(start)
                     chunks.append(more[4:-4])
                 elif kind:
@@ -209,7 +212,7 @@ class Container:
             return element[:0]
         if address not in self._heaps:
             cursor = Cursor(self._data, address)
-            require(cursor.take(8)[:4] == b"GCOL", "a heap has no header")
+            require(cursor.reads(b"GCOL\1\0\0\0"), "a heap has no header")
             stop, heap = address + cursor.number(8), {}
             while cursor.at + 16 <= stop and (key := cursor.number(8) & 0xFFFF):
                 heap[key] = cursor.take(cursor.number(8))

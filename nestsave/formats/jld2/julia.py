@@ -17,12 +17,14 @@ from nestsave.formats.unwinding import Call, each
 from nestsave.packing import require
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import DType
+from nestsave.tensors.source import Deferred
 from nestsave.tree.nodes import SCALARS
 from nestsave.tree.records import record
 
 # A tree repeats what a file shares or only counts, so a small file could otherwise stand for any number of nodes.
 _FREE_NODES = 2_000_000
 _BASE_62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
+_TUPLES = ("Tuple", "NTuple")
 _AS_PYTHON = ("bool", "int64", "float64", "complex128")
 
 
@@ -73,7 +75,9 @@ class Decoder:
             value = yield call
         except UnsupportedTypeError as error:
             value = unsupported(cause(error))
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, OSError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # whatever else goes wrong, the cause is that this value is not valid
             value = damaged(cause(error))
         known[key] = value, self._nodes - before
         return value
@@ -179,7 +183,7 @@ class Decoder:
 
     def _assemble(self, julia: JuliaType, fields: dict[str, Any]) -> Call:
         name = julia.short_name
-        if julia.name in ("Tuple", "Core.Tuple", "NTuple", "Core.NTuple"):
+        if name in _TUPLES:
             types = yield self._tuple_types(julia)
             return tuple((yield self._filled(fields, [str(at + 1) for at in range(len(types))], types)))
         if julia.name == "Core.NamedTuple":
@@ -194,31 +198,31 @@ class Decoder:
         if list(fields) == ["kvvec"]:
             return _dictionary(fields["kvvec"])
         if julia.name == "Base.Pair":
-            types = yield each(map(self._parameter, julia.parameters))
-            return record(name, "first second")(*(yield self._filled(fields, ["first", "second"], types)))
+            return record(name, "first second")(*(yield self._filled(fields, ["first", "second"], julia.parameters)))
         if julia.name == "Base.BitArray":
             bits = np.unpackbits(dtypes.as_bytes(streams.whole(fields["chunks"])), bitorder="little")[: fields["len"]]
             return bits.view(bool).reshape(fields["dims"] if len(fields["dims"]) > 1 else -1, order="F")
-        if julia.name == "ComponentArrays.ComponentArray" and not is_unreadable(fields["data"]):
+        if julia.name == "ComponentArrays.ComponentArray" and isinstance(fields["data"], np.ndarray | Deferred):
             axes = yield self._ghost((yield self._parameter(julia.parameters[3])))
             if len(axes) == 1:
                 return components(streams.whole(fields["data"]), axes[0])
             fields = fields | {"axes": axes}
         return record(name or "Struct", fields)(*fields.values())
 
-    def _filled(self, fields: dict[str, Any], names: Any, types: list[Any]) -> Call:
+    def _filled(self, fields: dict[str, Any], names: Any, types: tuple[int, ...]) -> Call:
+        """Only the types of absent fields are read. Others can be unions or cyclic, and are of no use."""
         require(len(names) == len(types) and set(names).issuperset(fields), "its fields do not match its type")
         members = []
-        for name, julia in zip(names, types):
-            members.append(fields[name] if name in fields else (yield self._ghost(julia)))
+        for name, address in zip(names, types):
+            members.append(fields[name] if name in fields else (yield self._ghost((yield self._parameter(address)))))
         return members
 
     def _tuple_types(self, julia: JuliaType) -> Call:
-        types = yield each(map(self._parameter, julia.parameters))
         if julia.short_name != "NTuple":
-            return types
-        require(types[0] <= _FREE_NODES, "a tuple claims too many elements")
-        return [types[1]] * types[0]
+            return julia.parameters
+        count = yield self._parameter(julia.parameters[0])
+        require(count <= _FREE_NODES, "a tuple claims too many elements")
+        return julia.parameters[1:] * count
 
     def _ghost(self, julia: JuliaType) -> Call:
         """The one value of a type that holds no data."""
@@ -232,15 +236,16 @@ class Decoder:
         if julia.name == "Base.Val":
             found = yield self._parameter(julia.parameters[0])
             return found.name if isinstance(found, JuliaType) else found
-        if julia.name == "Base.RefValue" or (julia.name.startswith("ComponentArrays.") and "Axis" in julia.name):
-            parameters = []
-            for address in julia.parameters:
-                found = yield self._parameter(address)
-                parameters.append((yield self._ghost(found)) if isinstance(found, JuliaType) else found)
-            if julia.name == "Base.RefValue":
-                return parameters[0]
-            return record(julia.short_name, map(str, range(len(parameters))))(*parameters)
-        return (yield self._assemble(julia, {}))
+        if not julia.parameters or julia.short_name in (*_TUPLES, "NamedTuple", "UntypedNamedTuple", "Pair"):
+            return (yield self._assemble(julia, {}))
+        # All that such a struct says is in its type's parameters, as with the axes of a ComponentArray.
+        parameters = []
+        for address in julia.parameters:
+            found = yield self._parameter(address)
+            parameters.append((yield self._ghost(found)) if isinstance(found, JuliaType) else found)
+        if julia.name == "Base.RefValue":
+            return parameters[0]
+        return record(julia.short_name, map(str, range(len(parameters))))(*parameters)
 
     def _parameter(self, address: int) -> Call:
         """A type, or a value such as a count or a tuple of names."""
@@ -282,7 +287,7 @@ def _restored(julia: JuliaType, written: Any) -> Any:
     """The value of a type that JLD2 writes as another."""
     if is_unreadable(written):
         return written
-    if julia.short_name in ("Tuple", "NTuple"):
+    if julia.short_name in _TUPLES:
         if isinstance(written, list):
             return tuple(written)
         numbers = streams.whole(written)

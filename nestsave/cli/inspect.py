@@ -1,6 +1,7 @@
 """`nestsave inspect`."""
 
 import dataclasses
+import os
 from typing import Any
 
 import click
@@ -8,7 +9,9 @@ from rich.cells import cell_len
 
 from nestsave import stats
 from nestsave.cli.command import Command, json_numbers, nest_option, print_json, version
+from nestsave.cli.steps import facts, print_steps
 from nestsave.cli.terminal import Terminal, bar, number, sparkline
+from nestsave.history.steps import Scanner
 from nestsave.opening import Native, Opened, opened
 from nestsave.outline import Line, Outline
 from nestsave.progress import metered
@@ -32,7 +35,8 @@ Examples:
   nestsave inspect model.nest
   nestsave inspect model.nest encoder/layers/0 --all
   nestsave inspect model.safetensors h/0 --nest --stats
-  nestsave inspect model.nest --json --depth 1""",
+  nestsave inspect model.nest --json --depth 1
+  nestsave inspect runs/baseline""",
 )
 @click.argument("file")
 @click.argument("path", required=False)
@@ -45,7 +49,13 @@ Examples:
 def inspect(
     file: str, path: str | None, depth: int | None, everything: bool, with_stats: bool, nest: bool, as_json: bool
 ) -> None:
-    """Show what FILE holds, or the part of it at PATH. It may be in any format that convert reads."""
+    """Show what FILE holds, or the part of it at PATH. It may be in any format that convert reads.
+
+    For the directory of a History, list its steps.
+    """
+    if path is None and (steps := Scanner(os.path.expanduser(file)).scan()):
+        print_json(facts(file, steps)) if as_json else print_steps(Terminal(), steps)
+        return
     with opened(file) as found, found.explaining():
         finder = Paths(found.part(nest, None, None))
         summary = Summary(finder, found.forms, finder.find(path or ""))

@@ -18,6 +18,7 @@ from nestsave.history import steps
 from nestsave.history.policy import Policy
 from nestsave.history.steps import Step
 from nestsave.progress import Progress
+from nestsave.restoring.report import Report
 from nestsave.saving import Contents
 from nestsave.store import commit
 from nestsave.store.reuse import Reuser
@@ -105,6 +106,10 @@ class History:
     def load(self, step: int | None = None, **options: Any) -> Any:
         """`nestsave.load` of a step, by default the latest."""
         return self._read(step, lambda path: loading.load(path, **options))
+
+    def load_into(self, target: Any, step: int | None = None, **options: Any) -> Report:
+        """`nestsave.load_into` from a step, by default the latest."""
+        return self._read(step, lambda path: loading.load_into(path, target, **options))
 
     def _read(self, step: int | None, read: Callable[[Path], Result]) -> Result:
         self.wait()

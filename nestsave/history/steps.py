@@ -1,5 +1,6 @@
 """Find out from a directory's files which steps it has, and in what order they were saved."""
 
+import datetime
 import os
 import re
 import time
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from nestsave.checkpoint import Checkpoint
-from nestsave.errors import CorruptFileError
+from nestsave.errors import CorruptFileError, about
+from nestsave.packing import parsing, require
 from nestsave.store import header
 from nestsave.store.index import Index
 
@@ -63,7 +65,7 @@ class Scanner:
     def scan(self) -> list[Step]:
         """The steps, oldest first."""
         before, known = self._known, {}
-        for name in os.listdir(self._directory) if os.path.exists(self._directory) else ():
+        for name in os.listdir(self._directory) if os.path.isdir(self._directory) else ():
             if (match := _NAME.fullmatch(name)) and name == file_name(number := int(match[1])):
                 path = os.path.join(self._directory, name)
                 try:
@@ -86,6 +88,10 @@ def _read(number: int, path: str, status: os.stat_result) -> Step | None:
             return Step(number, path, header.digest_in(file.read(header.SIZE))[:_MARK_BYTES], status.st_mtime_ns)
     if not isinstance(found, dict) or found.get("step") != number:
         return None
+    with about(path), parsing("its record as a step"):
+        numbers = (found["sequence"], found["time"], *found["metrics"].values())
+        require(all(type(value) in (int, float) for value in numbers) and type(found["earlier"]) is dict, "wrong types")
+        datetime.datetime.fromtimestamp(found["time"])
     used = usage(reader.index)
     return Step(
         number,

@@ -58,6 +58,14 @@ def test_recency_is_the_order_of_saving(history, tmp_path):
     assert (copy.steps(), copy.latest(), copy.load()) == ([600, 700, 900], 600, 600)
 
 
+def test_resume_in_place(history):
+    model = torch.nn.Linear(2, 2)
+    history().save(3, {"model": model, "epoch": 1})
+    target = {"model": torch.nn.Linear(2, 2), "epoch": 0}
+    assert "model/weight" in history().load_into(target).loaded
+    assert (target["model"].weight.tolist(), target["epoch"]) == (model.weight.tolist(), 1)
+
+
 def test_a_best_step_is_not_replaced_by_a_worse_one(history):
     run = history(keep_best=("loss", "min", 1))
     run.save(1, "best", {"loss": 1})

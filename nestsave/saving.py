@@ -1,6 +1,5 @@
 """Save a tree."""
 
-import collections
 import os
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -20,7 +19,7 @@ from nestsave.tensors import libraries, staging
 from nestsave.tensors.source import Source
 from nestsave.tree import paths, tables
 from nestsave.tree.erase import erase, raise_refusals
-from nestsave.tree.nodes import PLAIN, TENSOR, Tree, Type
+from nestsave.tree.nodes import PLAIN, TENSOR, Tree, Type, put, take
 from nestsave.tree.paths import Paths
 from nestsave.tree.select import Patterns
 from nestsave.tree.select import select as selected
@@ -130,7 +129,7 @@ def gather(tree: Tree, metadata: Tree) -> Contents:
         own = (TENSOR, library)
         if not (nodes := tree.tensors if len(kinds) == 1 else tree.where(lambda origin: origin[:2] == own)):  # noqa: B023
             continue
-        adapter, tensors = libraries.adapter(library), list(map(payloads.__getitem__, nodes))
+        adapter, tensors = libraries.adapter(library), take(payloads, nodes)
         identities = adapter.identities(tensors)
         numbers: Any = range(len(sources), len(sources) + len(nodes))
         if len(set(identities)) < len(identities):
@@ -138,7 +137,7 @@ def gather(tree: Tree, metadata: Tree) -> Contents:
             numbers = map(dict(zip(distinct, numbers)).__getitem__, identities)
             tensors = list(distinct.values())
         sources += adapter.sources(tensors)
-        collections.deque(map(payloads.__setitem__, nodes, numbers), 0)
+        put(payloads, nodes, numbers)
     numbered = Tree(tree.schema, tree.types, payloads)
     return Contents(_with_libraries(numbered, sources) if libraries.DEFERRED in kinds else numbered, metadata, sources)
 

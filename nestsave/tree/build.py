@@ -9,7 +9,7 @@ from typing import Any
 from nestsave.errors import NestsaveError
 from nestsave.packing import parsing, require
 from nestsave.tree import classes, composites, pytrees, records, registry, standins, values
-from nestsave.tree.nodes import MAP, SEQUENCE, TENSOR, VALUE, Tree, Type
+from nestsave.tree.nodes import MAP, SEQUENCE, TENSOR, VALUE, Tree, Type, put
 from nestsave.tree.paths import Paths
 from nestsave.tree.standins import Placeholder
 
@@ -20,7 +20,7 @@ Maker = Callable[..., Any]  # from children; None asks for a stand-in
 def build(tree: Tree, tensors: list[Any], imports: Collection[str] = ()) -> Any:
     """`tensors` has an object for each of `tree.tensors`. Values may import the frameworks in `imports`."""
     leaves = tree.payloads.copy()
-    collections.deque(map(leaves.__setitem__, tree.tensors, tensors), 0)
+    put(leaves, tree.tensors, tensors)
     builders: dict[int, Builder] = {}
     # Going backwards, each node finds its children on top of the stack. Runs of ready leaves are pushed at once.
     stack: list[Any] = []

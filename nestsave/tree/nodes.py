@@ -1,6 +1,7 @@
 """An erased tree: a schema of distinct types, and for each node in pre-order a type and a payload."""
 
 import bisect
+import collections
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,6 +58,23 @@ class Static:
     value: Any
 
 
+def _as_slice(nodes: list[int]) -> slice | None:
+    """The tensors of a flat state dict are neighbours, and a slice moves them ten times as fast as a loop."""
+    return slice(nodes[0], nodes[-1] + 1) if nodes and nodes[-1] - nodes[0] == len(nodes) - 1 else None
+
+
+def take(column: list[Any], nodes: list[int]) -> list[Any]:
+    """The entries of some ascending nodes."""
+    return column[run] if (run := _as_slice(nodes)) else list(map(column.__getitem__, nodes))
+
+
+def put(column: list[Any], nodes: list[int], entries: Iterable[Any]) -> None:
+    if run := _as_slice(nodes):
+        column[run] = entries
+    else:
+        collections.deque(map(column.__setitem__, nodes, entries), 0)
+
+
 @dataclass(frozen=True)
 class Tree:
     schema: list[Type]  # starts with PLAIN
@@ -67,10 +85,10 @@ class Tree:
         return self.schema[self.types[node]]
 
     def where(self, test: Callable[[Type], object]) -> list[int]:
-        return np.flatnonzero(self.mask(test)).tolist()
+        return self.mask(test).nonzero()[0].tolist()
 
     def mask(self, test: Callable[[Type], object]) -> Array:
-        return np.array([bool(test(entry)) for entry in self.schema])[self.type_column]
+        return np.array([bool(test(entry)) for entry in self.schema]).take(self.type_column)
 
     @cached_property
     def type_column(self) -> Array:
@@ -87,7 +105,7 @@ class Tree:
         return self.where(lambda entry: entry.core == TENSOR)
 
     def tensor_numbers(self) -> Array:
-        return np.fromiter(map(self.payloads.__getitem__, self.tensors), np.int64, len(self.tensors))
+        return np.fromiter(take(self.payloads, self.tensors), np.int64, len(self.tensors))
 
     def arity(self, node: int) -> int:
         core, _, _, fields, attributes = self.schema[self.types[node]]

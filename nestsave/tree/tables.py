@@ -7,7 +7,7 @@ import numpy as np
 
 from nestsave import limits
 from nestsave.packing import pack, parsing, require, unpack
-from nestsave.tree.nodes import BOX, CORES, MAP, PLAIN, RECORD, REFUSED, SCALARS, SEQUENCE, Tree, Type
+from nestsave.tree.nodes import BOX, CORES, MAP, PLAIN, RECORD, REFUSED, SCALARS, SEQUENCE, Tree, Type, take
 
 
 def encode(state: Tree, metadata: Tree) -> tuple[bytes, bytes]:
@@ -15,10 +15,9 @@ def encode(state: Tree, metadata: Tree) -> tuple[bytes, bytes]:
     numbers = {PLAIN: 0}
     nodes = {}
     for name, tree in (("state", state), ("metadata", metadata)):
-        renumbered = np.zeros(len(tree.schema), np.uint32)
-        for old in np.flatnonzero(np.bincount(tree.type_column)).tolist():
-            renumbered[old] = numbers.setdefault(tree.schema[old], len(numbers))
-        nodes[name] = [renumbered[tree.type_column].tolist(), tree.payloads]
+        renumbered = {old: numbers.setdefault(tree.schema[old], len(numbers)) for old in sorted(set(tree.types))}
+        is_same = all(old == new for old, new in renumbered.items())
+        nodes[name] = [tree.types if is_same else list(map(renumbered.__getitem__, tree.types)), tree.payloads]
     return pack(list(numbers)), pack(nodes)
 
 
@@ -54,7 +53,7 @@ def _check(tree: Tree, tensor_count: int) -> None:
 
     plain = itertools.compress(payloads, (tree.type_column == 0).tobytes())
     require(SCALARS.issuperset(map(type, plain)), "a plain value is not a scalar")
-    if numbers := list(map(payloads.__getitem__, tree.tensors)):
+    if numbers := take(payloads, tree.tensors):
         known = set(map(type, numbers)) == {int} and min(numbers) >= 0 and max(numbers) < tensor_count
         require(known, "a node names a tensor that the index lacks")
     for core, payload_type in ((SEQUENCE, int), (MAP, list)):

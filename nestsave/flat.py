@@ -157,9 +157,9 @@ def ravel(tree: Any) -> tuple[Any, Axes]:
         raise UnsupportedTypeError(f"cannot ravel {live.paths.describe(node)}: make it a dense array first")
     library = next((spec.library for spec in found.values()), "numpy")
     for node, spec in found.items():
-        if spec.library != library:
-            where = live.paths.describe(node)
-            raise UnsupportedTypeError(f"cannot ravel {where}: it is a {spec.library} tensor among {library} tensors")
+        if spec.library != library or not hasattr(spec.like, "reshape"):
+            what = "abstract" if spec.library == library else f"a {spec.library} tensor among {library} tensors"
+            raise UnsupportedTypeError(f"cannot ravel {live.paths.describe(node)}: it is {what}")
     dtype = _common({spec.dtype for spec in found.values()}, library)
     parts: dict[Hashable, Any] = {}
     leaves, pieces, size = {}, [], 0

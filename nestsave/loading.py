@@ -11,6 +11,7 @@ from nestsave.restoring.matching import match
 from nestsave.restoring.options import Matching, Options
 from nestsave.restoring.report import Report
 from nestsave.restoring.transfer import Transfer
+from nestsave.saving import check_path
 from nestsave.store.workers import thread_count
 from nestsave.tensors import libraries
 from nestsave.tree.build import build
@@ -84,6 +85,7 @@ def load_into(
         unexpected: `"ignore"` skips what the target has no place for.
         cast: Convert tensors to the target's dtypes.
     """
+    check_path(path, "load_into(path, target)")
     thread_count(threads)
     options = Matching.given("load_into", matching)
     with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
@@ -101,6 +103,7 @@ def compare(
     **matching: Unpack[Options],
 ) -> Report:
     """The report that a restore into `like` would give, without reading tensor data or changing anything."""
+    check_path(path, "compare(path, like)")
     options = Matching.given("compare", matching)
     with Checkpoint(path) as checkpoint, checkpoint.explaining():
         return match(checkpoint, like, at, select, options).findings.report()

@@ -34,9 +34,9 @@ def check_casts(transfer: Transfer, findings: Findings, fills: list[Fill]) -> No
             out_of_range(findings, fill, error)
 
 
-def conflict(findings: Findings, first: Fill, second: Fill) -> None:
-    other = plain(findings.names.text(first.name), 80)
-    findings.differ(second.name, Difference("tie", f"differs from {other}", "shares its memory", "select= one of them"))
+def conflict(findings: Findings, first: int, second: int) -> None:
+    other = plain(findings.names.text(first), 80)
+    findings.differ(second, Difference("tie", f"differs from {other}", "shares its memory", "select= one of them"))
 
 
 def equal_by_index(index: Index, first: Fill, second: Fill) -> bool | None:
@@ -66,7 +66,7 @@ def check_ties(transfer: Transfer, findings: Findings, pairs: list[tuple[Fill, F
     firsts, seconds = (transfer.slabs([pair[side] for pair in pairs]) for side in (0, 1))
     for (first, _, one), (second, _, other) in zip(firsts, seconds):
         if one.tobytes() != other.tobytes():
-            conflict(findings, first, second)
+            conflict(findings, first.name, second.name)
 
 
 @dataclasses.dataclass(slots=True)
@@ -125,7 +125,8 @@ def check_overlaps(transfer: Transfer, findings: Findings, fills: list[Fill]) ->
                     part[...] = values
                 elif part.tobytes() != values.tobytes():
                     others = (other for other in reversed(views) if other is not fill)
-                    conflict(findings, next(o for o in others if np.may_share_memory(views[o], views[fill])), fill)
+                    first = next(other for other in others if np.may_share_memory(views[other], views[fill]))
+                    conflict(findings, first.name, fill.name)
 
 
 def _bits(fill: Fill) -> Any:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from nestsave.errors import MismatchError
 from nestsave.restoring import hints
 from nestsave.restoring.options import Matching
 from nestsave.restoring.report import Difference, Report
 from nestsave.tensors.dtypes import Shape
+from nestsave.text import plain
 from nestsave.tree.names import Names
 
 _SAMPLE = 2000
@@ -25,6 +26,7 @@ class Findings:
         self.renamed: list[tuple[int, int]] = []
         self.static: dict[int, Difference] = {}
         self.not_restored: list[int] = []
+        self.subtrees: Callable[[], list[str]] = list
         self._mismatched: dict[int, Difference] = {}
         self._refused: set[int] = set()
 
@@ -78,10 +80,12 @@ class Findings:
         matched = _texts(self.names, self.loaded[:: 1 + len(self.loaded) // _SAMPLE])
         if found := hints.guess(missing, unexpected, matched):
             report.suggested_rename = found.rules
+            if len(found.sources) < len(unexpected) and (at := found.subtree(self.subtrees())) and not self.renamed:
+                report._hints["unexpected"] = f'at="{plain(at)}" takes only that part of the file'
             if found.rules or not self.options.renumber:
                 found = found._replace(renumber=found.renumber and not self.options.renumber)
                 line = "missing" if self.options.missing == "error" else "unexpected"
-                report._hints[line] = "after your renames, " * bool(self.renamed) + str(found)
+                report._hints[line] = "after your renames, " * bool(self.renamed) + plain(str(found), 1000)
 
     def raise_unless_ok(self, file: str) -> None:
         if not self.ok:

@@ -17,6 +17,10 @@ class Guess(NamedTuple):
     sources: list[str]  # the paths that they change
     renumber: bool
 
+    def subtree(self, steps: list[str]) -> str | None:
+        """The step that the only rule takes off the front, if that is all it does."""
+        return next((step for step in steps if self.rules == {f"^{re.escape(step)}/": ""}), None)
+
     def __str__(self) -> str:
         rules = ", ".join(f"{_literal(old, 'r')}: {_literal(new, '')}" for old, new in self.rules.items())
         options = [f"rename={{{rules}}}"] * bool(rules) + ["renumber=True"] * self.renumber

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from nestsave.errors import CorruptFileError, UnsupportedTypeError
+from nestsave.packing import pack
 from nestsave.restoring import checks, specs
 from nestsave.restoring.plan import Plan
 from nestsave.restoring.target import Role, Target
 from nestsave.restoring.transfer import Transfer
 from nestsave.tree import classes, generators, optimizers, pytrees
+from nestsave.tree.erase import erase
 from nestsave.tree.nodes import BOX, MAP, RECORD, SEQUENCE
 from nestsave.tree.paths import NO_STEP
 
@@ -27,6 +29,7 @@ def restore(plan: Plan, transfer: Transfer) -> None:
         plan.check(transfer)
         assignments = _Assignments(plan)
         existing = [fill for fill in plan.fills if fill.tensor is not None]
+        assignments.check_shared(plan)
         checks.check_overlaps(transfer, plan.findings, existing)
         plan.findings.raise_unless_ok(transfer.checkpoint.name)
         leaves = {node: value for node, value in plan.values.items() if node not in plan.unchanged}
@@ -128,6 +131,21 @@ class _Assignments:
                 f"{f' (and {others:,} more cannot be set)' * bool(others)}. Nothing was changed."
                 " Use nestsave.load(path, like=target), which returns new objects."
             )
+
+    def check_shared(self, plan: Plan) -> None:
+        """A generator or a mutable container that the target holds twice can take only one value."""
+        firsts: dict[tuple[int, int], int] = {}
+        for node, value in plan.values.items():
+            parent = self.tree.parents[node]
+            if self.target.slots[node] is Role.GENERATOR:
+                place = (id(self.live[node]), 0)
+            elif parent >= 0 and self._is_settable(parent, node):
+                place = (id(self.live[self._outermost(parent)]), node - parent)
+            else:
+                continue
+            first = firsts.setdefault(place, node)
+            if first != node and pack(erase(plan.values[first]).payloads) != pack(erase(value).payloads):
+                checks.conflict(plan.findings, self.target.names[first], self.target.names[node])
 
     def _below(self, kind: str) -> dict[int, str]:
         """The nodes inside a FrozenDict, or in the state of a registered class, which may be only a copy."""

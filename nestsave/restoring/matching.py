@@ -79,7 +79,7 @@ class _Matcher:
             findings.unexpected.append(
                 (saved.name(node), saved.form(node).shape if saved.is_tensor(node) else _NO_SHAPE)
             )
-        findings.renamed = saved.renames()
+        findings.renamed, findings.subtrees = saved.renames(), saved.subtrees
         findings.not_restored += [name for name, _ in self.target.outside_state()]
 
     def _absent(self, node: int, name: int) -> None:
@@ -111,7 +111,7 @@ class _Matcher:
         elif (equal := checks.equal_by_index(saved.checkpoint.reader.index, first, fill)) is None:
             self.plan.doubtful_ties.append((first, fill))
         elif not equal:
-            checks.conflict(self.findings, first, fill)
+            checks.conflict(self.findings, first.name, fill.name)
             return True
         self.plan.tensors[node] = first
         self.findings.loaded.append(name)

@@ -98,11 +98,18 @@ class _Match:
                 findings.unexpected.append((self._at("state", key), None))
                 self.fills |= dict.fromkeys(self._stored((saved_state or {}).get(key)))
         self._groups()
+        self._compare_classes()
         for node in self.tensors:
             if node not in self.fills:
                 self.fills[node] = self.plan.fill(self.name, node, self._as_saved(node))
         self.plan.fills += filter(None, self.fills.values())
         self.plan.optimizers[self.node] = self._state
+
+    def _compare_classes(self) -> None:
+        """Adam's state fits AdamW, though the two take different steps."""
+        tree, wanted = self.plan.saved.tree, type(self.optimizer).__name__
+        if self.source and (origin := tree.type(self.source - 1)).kind == "state" and origin.short_name != wanted:
+            self.findings.static[self.name] = Difference("static", origin.short_name, wanted)
 
     def _pairs(self) -> dict[int, int] | None:
         """For each position among the live parameters, the position in the file: by path, by name, or in order."""

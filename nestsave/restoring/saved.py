@@ -9,7 +9,7 @@ from nestsave.errors import MismatchError
 from nestsave.packing import parsing, require
 from nestsave.restoring import renaming
 from nestsave.restoring.options import Matching
-from nestsave.restoring.target import Target, is_bookkeeping
+from nestsave.restoring.target import Target
 from nestsave.store.index import Form
 from nestsave.tensors import libraries
 from nestsave.text import plain
@@ -44,7 +44,7 @@ class Saved:
         tree, node, optional_until = self.tree, 0, 0
         while node < len(tree.types):
             origin = tree.type(node)
-            if is_bookkeeping(tree, self.names, self._old, node) or origin == OMITTED or origin.kind == "unset":
+            if node in tree.bookkeeping or origin == OMITTED or origin.kind == "unset":
                 node = tree.ends[node]
                 continue
             if tree.is_fixed(node):
@@ -153,6 +153,10 @@ class Saved:
                 self._exact[found[0]][self.paths.of(each)].append(each)
         same = self._exact[found[0]][target.live.paths.of(node)]
         return next((each for each in same if not self._taken[each]), None)
+
+    def subtrees(self) -> list[str]:
+        """The steps from the root that `at` could take."""
+        return [paths.text(step) for step, node in self.paths.entries(0) if self.tree.ends[node] > node + 1]
 
     def take(self, node: int) -> None:
         self._taken[node : self.tree.ends[node]] = b"\1" * (self.tree.ends[node] - node)

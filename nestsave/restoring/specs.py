@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
-from nestsave.tensors import dtypes, libraries, regions
+from nestsave.tensors import dtypes, libraries, numpy_adapter, regions
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tree.optimizers import is_distributed
 
@@ -28,7 +28,7 @@ def spec_of(tensor: Any, library: str) -> Spec:
             raise UnsupportedTypeError(f"no file can hold {tensor.dtype}")
         return Spec(library, dtype, tuple(tensor.shape), "", tensor)
     if isinstance(tensor.dtype, np.dtype):
-        variant = libraries.adapter(library).variant(tensor) if library == "numpy" else ""
+        variant = numpy_adapter.variant(tensor) if library == "numpy" else ""
         return Spec(library, dtypes.carried(tensor.dtype), tuple(tensor.shape), variant, tensor)
     jax, algorithms = sys.modules["jax"], []
 

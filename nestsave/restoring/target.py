@@ -9,15 +9,7 @@ from typing import Any
 from nestsave.tree import optimizers, pytrees, values
 from nestsave.tree.live import Live
 from nestsave.tree.names import Names
-from nestsave.tree.nodes import BOX, MAP, REFUSED, SEQUENCE, STATIC, TENSOR, VALUE, Tree, Type
-
-# What a box holds beside its content that is neither data nor worth a line in a report.
-_BOOKKEEPING = {
-    ("subclass", "_metadata"),
-    ("state", optimizers.PARAMETER_PATHS),
-    ("deque", "maxlen"),
-    ("defaultdict", "default_factory"),
-}
+from nestsave.tree.nodes import BOX, MAP, REFUSED, SEQUENCE, STATIC, TENSOR, VALUE, Type
 
 
 class Role(enum.Enum):
@@ -30,13 +22,6 @@ class Role(enum.Enum):
     OPTIMIZER = enum.auto()
     LIST = enum.auto()  # only its length is checked here; its items are slots of their own
     UNKNOWN = enum.auto()  # something that could not have been saved
-
-
-def is_bookkeeping(tree: Tree, names: Names, node_names: list[int], node: int) -> bool:
-    parent = tree.parents[node]
-    if parent in (-1, node - 1):
-        return False
-    return tree.type(node).kind == "mirror" or (tree.type(parent).kind, names.steps[node_names[node]]) in _BOOKKEEPING
 
 
 def is_generator(origin: Type) -> bool:
@@ -67,7 +52,7 @@ class Target:
             and (owner := parent if tree.type(parent).kind == "state" else self.owners.get(parent)) is not None
         ):
             self.owners[node] = owner
-        if is_bookkeeping(tree, self._all_names, self.names, node):
+        if node in tree.bookkeeping:
             return True
         if (role := self._role(node)) is not None:
             self.slots[node] = role
@@ -137,10 +122,11 @@ class Target:
     def outside_state(self) -> Iterator[tuple[int, Any]]:
         """The name and value of each buffer that a torch module leaves out of its state."""
         for node in self.stateful:
-            if optimizers.is_module(module := self.live[node]):
-                state = self.tree.among(self.tree.tensors, node)
-                known = {self.names[each] for each in state} | {self.live.tie(each) for each in state}
-                for key, buffer in module.named_buffers():
-                    name = self._all_names.below(self.names[node], key)
-                    if name not in known and optimizers.view_of(buffer) not in known:
-                        yield name, buffer
+            if not optimizers.is_module(module := self.live[node]):
+                continue
+            state = self.tree.among(self.tree.tensors, node)
+            known = set(map(self.names.__getitem__, state))
+            buffers = ((self._all_names.below(self.names[node], key), each) for key, each in module.named_buffers())
+            if others := [(name, buffer) for name, buffer in buffers if name not in known]:
+                ties = set(map(self.live.tie, filter(self.live.is_tensor, state)))
+                yield from ((name, buffer) for name, buffer in others if optimizers.view_of(buffer) not in ties)

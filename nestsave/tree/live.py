@@ -4,22 +4,38 @@ import collections
 import functools
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from nestsave.errors import NestsaveError, UnsupportedTypeError
-from nestsave.tensors import libraries
+from nestsave.tensors import libraries, numpy_adapter
 from nestsave.tree import classes, code, optimizers, pytrees, records, registry, split, standins
 from nestsave.tree.build import instance_maker
 from nestsave.tree.erase import take_apart
-from nestsave.tree.nodes import LEAVES, MAP, REFUSED, SEQUENCE, STATIC, TENSOR, Parts, Type
+from nestsave.tree.nodes import LEAVES, MAP, OMITTED, REFUSED, SEQUENCE, STATE_DICT, TENSOR, Parts, Static, Type
 from nestsave.tree.paths import Paths
 
 COMPOSITES = ("masked", "sparse", "objects")  # arrays that are stored as several parts
 Remake = Callable[[int, list[Any]], Any]  # from a node and its new children
 
 
+class _Whole(NamedTuple):
+    value: Any
+
+
+def _split_ordered(mapping: Any) -> Parts:
+    """The versions that torch hangs on a state dict would be most of its nodes, and are only ever passed back."""
+    origin, payload, children = split.splitter(collections.OrderedDict)(mapping)
+    if origin == STATE_DICT:
+        children = (next(iter(children or ())), _Whole(mapping._metadata))
+    return Parts(origin, payload, children)
+
+
 def _splitter(cls: type) -> split.Splitter:
     """A tensor need not have values here: it may be abstract, traced, donated or spread over processes."""
+    if cls is _Whole:
+        return lambda _: Parts(OMITTED)
+    if cls is collections.OrderedDict and cls not in registry.BY_CLASS:
+        return _split_ordered
     library = "jax" if classes.is_a(cls, "jax", "ShapeDtypeStruct") else libraries.library_of(cls)
     if library not in ("torch", "jax") or cls in registry.BY_CLASS:
         return split.splitter(cls)
@@ -42,7 +58,7 @@ class Live:
 
     def __getitem__(self, node: int) -> Any:
         value = self._objects.get(node, self.tree.payloads[node])
-        return value.value if self.tree.type(node) == STATIC else value
+        return value.value if type(value) in (Static, _Whole) else value
 
     def is_atom(self, node: int) -> bool:
         """Whether a node is only ever replaced as a whole."""
@@ -73,7 +89,8 @@ class Live:
             return optimizers.view_of(tensor)
         if library == "jax":
             return id(self[node - 1]) if node and self.tree.type(node - 1).kind == "variable" else (node,)
-        return (library, *libraries.adapter(library).identities([tensor])) if tensor.size else (node,)
+        adapter = numpy_adapter if library == "numpy" else libraries.adapter(library)
+        return (library, *adapter.identities([tensor])) if tensor.size else (node,)
 
     def rebuilt(self, leaves: Mapping[int, Any], root: int = 0, special: Mapping[str, Remake] = {}) -> Any:
         """New containers, with `leaves` in place of those nodes. `special` makes the containers of some kinds."""

@@ -55,7 +55,11 @@ class Names:
 
     def of_nodes(self, tree: Tree) -> list[int]:
         found, finder = [ROOT] * len(tree.types), Paths(tree)
+        skipped = 0
         for node in tree.containers:
+            if node < skipped or node in tree.bookkeeping:
+                skipped = max(skipped, tree.ends[node])
+                continue
             name = found[node]
             for step, child in zip(finder.steps(node), tree.children(node)):
                 found[child] = name if step is NO_STEP else self.below(name, paths.text(step))

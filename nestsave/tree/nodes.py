@@ -40,6 +40,7 @@ class Type(NamedTuple):
 PLAIN = Type(VALUE, "plain")
 OMITTED = Type(VALUE, "omitted")  # what `select` left out
 STATIC = Type(BOX, "static", "", ("value",))
+STATE_DICT = Type(BOX, "subclass", "collections:OrderedDict", ("value",), ("_metadata",))  # a torch module's
 REFUSED = Type(VALUE, "refused")  # never in a file: the payload is a `Refusal`
 
 
@@ -139,6 +140,14 @@ class Tree:
             for child in self.children(node):
                 parents[child] = node
         return parents
+
+    @cached_property
+    def bookkeeping(self) -> set[int]:
+        """What containers hold beside their contents that is neither data nor worth a line in a report."""
+        found = set(self.where(lambda origin: origin.kind == "mirror"))
+        for node in self.where(lambda origin: origin.core == BOX and origin.kind in ("state", "deque", "defaultdict")):
+            found.update(self.children(node)[1:])
+        return found | {self.children(node)[1] for node in self.where(STATE_DICT.__eq__)}
 
     def among(self, nodes: list[int], root: int) -> list[int]:
         """Those of some sorted nodes that are in a subtree."""

@@ -128,5 +128,7 @@ def test_what_would_be_left_out_is_refused():
         for state, message in (([Hidden()], "does not know"), (loop, "contains itself")):
             with pytest.raises(UnsupportedTypeError, match=message):
                 tool(state)
+    with pytest.raises(UnsupportedTypeError, match="it is abstract"):
+        nestsave.ravel([jax.ShapeDtypeStruct((1,), jnp.float32)])
     with pytest.raises(UnsupportedTypeError, match="torch tensor among numpy"):
         nestsave.ravel([weights(1), torch.ones(1)])

@@ -79,6 +79,15 @@ def test_ties_take_equal_values_and_refuse_different_ones(path, count, padding):
         assert_same(tied, weights(count))
 
 
+def test_an_object_held_twice_takes_only_one_value(path):
+    nestsave.save(path, [{"n": 1}, {"n": 2}, random.Random(1), random.Random(2)])
+    target = [{"n": 0}] * 2 + [random.Random(0)] * 2
+    with pytest.raises(MismatchError) as caught:
+        nestsave.load_into(path, target)
+    assert list(caught.value.report.mismatched) == ["1/n", "3"] and target[0] == {"n": 0}
+    assert nestsave.load(path, like=target)[:2] == [{"n": 1}, {"n": 2}]
+
+
 def test_overlapping_views_must_agree(path):
     matrix = np.zeros((2, 3), np.float32)
     nestsave.save(path, [weights(2, 3), weights(3, 2, seed=1)])

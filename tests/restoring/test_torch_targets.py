@@ -101,6 +101,17 @@ def test_a_fresh_optimizer_is_checked_against_its_parameters(path):
     assert "param_groups/0/momentum" in nestsave.compare(path, pair(net("a", width=2), torch.optim.SGD)["opt"]).missing
 
 
+def test_another_class_of_optimizer_is_listed(path):
+    nestsave.save(path, pair(net("a")))
+    assert nestsave.compare(path, pair(net("a"), torch.optim.Adam)).static["opt"][1:3] == ("AdamW", "Adam")
+
+
+def test_a_model_alone_is_pointed_to_its_part_of_the_file(path):
+    nestsave.save(path, pair(net("a")))
+    with pytest.raises(MismatchError, match='at="model" takes only that part'):
+        nestsave.load_into(path, net("a"))
+
+
 def test_a_parameter_in_another_group_is_a_mismatch(path):
     def grouped(*names):
         model = net("a", "b")

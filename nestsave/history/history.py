@@ -21,6 +21,7 @@ from nestsave.progress import Progress
 from nestsave.restoring.report import Report
 from nestsave.saving import Contents
 from nestsave.store import commit
+from nestsave.store.places import Place
 from nestsave.store.reuse import Reuser
 from nestsave.store.writer import Options
 from nestsave.text import listing
@@ -140,9 +141,9 @@ class History:
                 return saving.collect(state, self._select, self._metadata)
 
         def write(contents: Contents) -> None:
-            commit.make_directory(self._directory)
-            with commit.locked(self._directory), about(path):
-                commit.clear_leftovers(self._directory)
+            Place(self._directory).make_directory()
+            with commit.locked(Place(self._directory)), about(path):
+                commit.clear_leftovers(Place(self._directory))
                 try:
                     self._write(new, contents, progress)
                 finally:
@@ -178,12 +179,12 @@ class History:
             increments.write(new, contents, options, progress, reuser=self._reuser, base=base, kept=kept)
         if dropped and not self._options.durable:
             for name in self._scanner.scan()[-1].usage:
-                commit.sync(os.path.join(self._directory, name))
+                Place(self._directory).join(name).sync()
         for step in dropped:
             with suppress(FileNotFoundError):
                 os.unlink(step.path)
         if any(step.usage for step in dropped):
-            commit.sync(self._directory)  # or a power cut could bring a root back without its data files
+            Place(self._directory).sync()  # or a power cut could bring a root back without its data files
 
 
 def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:

@@ -8,9 +8,11 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
+
+from nestsave.store import places
+from nestsave.store.places import Place
 
 if sys.platform != "win32":
     import fcntl
@@ -22,13 +24,13 @@ _SEARCHED = 10_000  # entries of a directory, so that a save into a huge one sta
 @contextmanager
 def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.FileIO]:
     """A new file that takes the place of `path` if the block ends without an error, and vanishes otherwise."""
-    target = os.path.realpath(os.path.expanduser(path))
+    target = os.path.realpath(places.of(path).path)
     directory, name = os.path.split(target)
     prefix = f".{xxh3_64_hexdigest(os.fsencode(name))}."
     temporary = ""
     try:
         old = _replaceable(target)
-        clear_leftovers(directory, prefix)
+        clear_leftovers(Place(directory), prefix)
         file = None
         while file is None:
             temporary = os.path.join(directory, f"{prefix}{os.urandom(8).hex()}{_SUFFIX}")
@@ -45,7 +47,7 @@ def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.Fil
                 file.close()
             os.replace(temporary, target)
         if durable:
-            sync(directory)
+            Place(directory).sync()
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
@@ -54,44 +56,24 @@ def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.Fil
         raise
 
 
-def make_directory(directory: str) -> None:
-    missing = [path for path in (Path(directory), *Path(directory).parents) if not path.exists()]
-    os.makedirs(directory, exist_ok=True)
-    for path in missing:
-        sync(str(path.parent))
-
-
 @contextmanager
-def locked(directory: str) -> Iterator[None]:
+def locked(directory: Place) -> Iterator[None]:
     """Take turns with other writers in a directory, where the file system has locks."""
     with ExitStack() as stack:
-        if sys.platform != "win32":
+        if sys.platform != "win32" and directory.is_local:
             with suppress(OSError):
-                stack.callback(os.close, descriptor := os.open(directory, os.O_RDONLY))
+                stack.callback(os.close, descriptor := os.open(directory.path, os.O_RDONLY))
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 # Closing would not unlock while a forked child has the descriptor too.
                 stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         yield
 
 
-def sync(path: str) -> None:
-    """Sync a file or a directory. A rename lasts through a power cut only once its directory is synced."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except PermissionError:  # Windows, or a directory that may be written and not listed
-        return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def clear_leftovers(directory: str, prefix: str = ".") -> None:
+def clear_leftovers(directory: Place, prefix: str = ".") -> None:
     """Remove the temporary files of killed saves. A running save holds a lock on its own."""
-    with suppress(OSError), os.scandir(directory) as entries:
+    if not directory.is_local:
+        return
+    with suppress(OSError), os.scandir(directory.path) as entries:
         for entry in itertools.islice(entries, _SEARCHED):
             if entry.name.startswith(prefix) and entry.name.endswith(_SUFFIX) and entry.is_file(follow_symlinks=False):
                 with suppress(OSError), io.FileIO(entry.path, "r+") as file:

@@ -14,6 +14,7 @@ from nestsave import pending, saving
 from nestsave.errors import about
 from nestsave.progress import Progress
 from nestsave.saving import Contents
+from nestsave.store import places
 from nestsave.store.workers import Crew, thread_count
 from nestsave.store.writer import Options
 from nestsave.tensors import source, staging
@@ -33,6 +34,7 @@ def save_async(
     select: Patterns | None = None,
     metadata: Mapping[Any, Any] | None = None,
     progress: Progress = False,
+    storage_options: places.StorageOptions = None,
     **options: Any,
 ) -> concurrent.futures.Future[None]:
     """Like `save`, but returns as soon as `state` is copied. It first waits for any earlier background save.
@@ -40,7 +42,8 @@ def save_async(
     A failure is raised by the future's `result`. If nothing asks for that, the next save or the exit reports it.
     """
     saving.check_path(path, "save_async(path, state)")
-    checked, absolute = Options(**options), os.path.join(os.getcwd(), os.path.expanduser(path))
+    path = places.of(path, storage_options)
+    checked, absolute = Options(**options), path.absolute()
 
     def collect() -> Contents:
         with about(path):

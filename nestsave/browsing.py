@@ -17,6 +17,7 @@ from nestsave.destinations import fetch
 from nestsave.outline import Line, Outline
 from nestsave.progress import Meter
 from nestsave.store.arrays import read_region
+from nestsave.store.places import StorageOptions
 from nestsave.summary import Forms, Summary
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array, DType, Shape
@@ -194,7 +195,10 @@ class Subtree:
 
 
 class File(Subtree):
-    """An open file. It shows one version of the file, whatever is saved to its path later. Threads may share it."""
+    """An open file. Threads may share it.
+
+    It shows one version of the file, whatever is saved to its path later. At a URL, reading a replaced one raises.
+    """
 
     @cached_property
     def metadata(self) -> dict[Any, Any]:
@@ -210,6 +214,6 @@ class File(Subtree):
         self.close()
 
 
-def open(path: str | os.PathLike[str]) -> File:
+def open(path: str | os.PathLike[str], *, storage_options: StorageOptions = None) -> File:
     """Open a file to browse. Only its tables are read until a tensor is indexed."""
-    return File(Checkpoint(path), 0)
+    return File(Checkpoint(path, storage_options), 0)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from nestsave.errors import CorruptFileError, about
+from nestsave.store import places
 from nestsave.store.reader import DamagedBlocksError, Reader
 from nestsave.text import listing
 from nestsave.tree import tables
@@ -18,7 +19,8 @@ _NAMED_DAMAGE = 100_000
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], storage_options: places.StorageOptions = None) -> None:
+        path = places.of(path, storage_options)
         self.name = os.fspath(path)
         with about(path):
             self.reader = Reader(path)

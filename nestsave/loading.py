@@ -11,6 +11,7 @@ from nestsave.restoring.matching import match
 from nestsave.restoring.options import Matching, Options
 from nestsave.restoring.report import Report
 from nestsave.restoring.transfer import Transfer
+from nestsave.store.places import StorageOptions
 from nestsave.store.workers import thread_count
 from nestsave.tensors import libraries
 from nestsave.tree.build import build
@@ -30,6 +31,7 @@ def load(
     verify: bool = True,
     threads: int | None = None,
     progress: Progress = None,
+    storage_options: StorageOptions = None,
     **matching: Unpack[Options],
 ) -> Any:
     """Read the tree that was saved at `path`.
@@ -44,6 +46,7 @@ def load(
         verify: Check the checksum of each block that is read.
         threads: How many threads move bytes.
         progress: False for no bar on a terminal, or a function of bytes done and bytes in all.
+        storage_options: For a URL, the options of its fsspec file system.
         matching: With `like`: `rename`, `renumber`, `missing`, `unexpected` and `cast`, as in `load_into`.
     """
     check_library(to)
@@ -53,7 +56,11 @@ def load(
         raise ValueError(f"{', '.join(matching)} can be used only with like=, since there is nothing else to match")
     if like is not None and to is not None:
         raise ValueError("to= cannot be used with like=, whose tensors say which library each value goes to")
-    with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
+    with (
+        Checkpoint(path, storage_options) as checkpoint,
+        checkpoint.explaining(),
+        metered(progress, "Loading") as meter,
+    ):
         if like is not None:
             plan = match(checkpoint, like, at, select, options)
             return anew.restore(plan, Transfer(checkpoint, meter, threads, device, mmap, verify))
@@ -70,6 +77,7 @@ def load_into(
     select: Patterns | None = None,
     threads: int | None = None,
     progress: Progress = None,
+    storage_options: StorageOptions = None,
     **matching: Unpack[Options],
 ) -> Report:
     """Read a file into the tensors, containers, generators and stateful objects of `target`.
@@ -86,7 +94,11 @@ def load_into(
     """
     thread_count(threads)
     options = Matching.given("load_into", matching)
-    with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
+    with (
+        Checkpoint(path, storage_options) as checkpoint,
+        checkpoint.explaining(),
+        metered(progress, "Loading") as meter,
+    ):
         plan = match(checkpoint, target, at, select, options)
         in_place.restore(plan, Transfer(checkpoint, meter, threads))
         return plan.findings.report()
@@ -98,15 +110,26 @@ def compare(
     *,
     at: Path | None = None,
     select: Patterns | None = None,
+    storage_options: StorageOptions = None,
     **matching: Unpack[Options],
 ) -> Report:
     """The report that a restore into `like` would give, without reading tensor data or changing anything."""
     options = Matching.given("compare", matching)
-    with Checkpoint(path) as checkpoint, checkpoint.explaining():
+    with Checkpoint(path, storage_options) as checkpoint, checkpoint.explaining():
         return match(checkpoint, like, at, select, options).findings.report()
 
 
-def verify(path: str | os.PathLike[str], *, threads: int | None = None, progress: Progress = None) -> None:
+def verify(
+    path: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    progress: Progress = None,
+    storage_options: StorageOptions = None,
+) -> None:
     """Check every byte of a file, and raise `CorruptFileError` if one is wrong."""
-    with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Verifying") as meter:
+    with (
+        Checkpoint(path, storage_options) as checkpoint,
+        checkpoint.explaining(),
+        metered(progress, "Verifying") as meter,
+    ):
         checkpoint.reader.verify(threads, meter)

@@ -1,7 +1,7 @@
 """The one background save that may be running, and the failures that nobody has seen yet."""
 
 import atexit
-import concurrent.futures
+import concurrent.futures.thread
 import ctypes
 import os
 import sys
@@ -96,6 +96,10 @@ def _report_at_exit() -> None:
                 libc = ctypes.CDLL(None)
                 libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
 
+
+# An upload needs thread pools, which shut down before Python waits for threads. The last hook added runs first.
+with suppress(AttributeError, RuntimeError):
+    threading._register_atexit(wait)  # type: ignore[attr-defined]
 
 if hasattr(os, "register_at_fork"):  # a child has no background thread to wait for
     os.register_at_fork(after_in_child=lambda: _State.__init__(_state))

@@ -4,7 +4,7 @@ import collections
 import os
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,10 @@ import numpy as np
 
 from nestsave import pending
 from nestsave.errors import UnsupportedTypeError, about
-from nestsave.progress import Progress, metered
-from nestsave.store import commit, names, plan
+from nestsave.progress import Meter, Progress, metered
+from nestsave.store import commit, names, places, plan
 from nestsave.store.index import BLOCK, Index
+from nestsave.store.places import StorageOptions
 from nestsave.store.writer import Options, Writer
 from nestsave.tensors import libraries, staging
 from nestsave.tensors.source import Source
@@ -40,6 +41,7 @@ def save(
     durable: bool = True,
     threads: int | None = None,
     progress: Progress = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Write `state` to `path`, replacing any file there in one step.
 
@@ -52,11 +54,12 @@ def save(
         durable: Whether to wait until the file would survive a power cut.
         threads: How many threads move bytes.
         progress: False for no bar on a terminal, or a function of bytes done and bytes in all.
+        storage_options: For a URL, the options of its fsspec file system.
     """
     check_path(path, "save(path, state)")
     options = Options(compression, level, chunk_bytes, durable, threads)
-    with pending.after_earlier_saves(), about(path):
-        write(path, collect(state, select, metadata), options, progress)
+    with pending.after_earlier_saves(), about(place := places.of(path, storage_options)):
+        write(place, collect(state, select, metadata), options, progress)
 
 
 def check_path(path: Any, usage: str) -> None:
@@ -154,19 +157,25 @@ def _with_libraries(tree: Tree, sources: list[Any]) -> Tree:
 
 def write(path: str | os.PathLike[str], contents: Contents, options: Options, progress: Progress) -> None:
     planned, encoded = contents.planned(options), tables.encode(contents.tree, contents.metadata)
-    with metered(progress, "Saving") as meter, writing(path, planned.datasets, contents, options) as writer:
+    with metered(progress, "Saving") as meter, writing(path, planned.datasets, contents, options, meter) as writer:
         blocks = np.array(writer.write_blocks(meter), BLOCK)
         writer.finish(*encoded, Index(planned.forms, planned.tensor_forms, planned.tensor_starts, blocks, []))
 
 
 @contextmanager
 def writing(
-    path: str | os.PathLike[str], datasets: list[plan.Dataset], contents: Contents, options: Options
+    path: str | os.PathLike[str],
+    datasets: list[plan.Dataset],
+    contents: Contents,
+    options: Options,
+    meter: Meter | None = None,
 ) -> Iterator[Writer]:
-    """A writer whose file is committed when the block ends."""
+    """A writer whose file is committed when the block ends. `meter` counts an upload."""
+    if not (place := places.of(path)).is_local:
+        options = replace(options, durable=False)  # the upload reads the scratch file back, best from the cache
     with (
         staging.session(),
-        commit.replacing(path, durable=options.durable) as file,
+        commit.replacing(place, durable=options.durable, meter=meter) as file,
         closing(Writer(file, datasets, contents.paths, options)) as writer,
     ):
         yield writer

@@ -1,7 +1,6 @@
 """`nestsave inspect`."""
 
 import dataclasses
-import os
 from typing import Any
 
 import click
@@ -16,6 +15,7 @@ from nestsave.opening import Native, Opened, opened
 from nestsave.outline import Line, Outline
 from nestsave.progress import metered
 from nestsave.stats import Stats
+from nestsave.store import places
 from nestsave.summary import Summary, inline_text, json_value, type_name
 from nestsave.text import counted, listing, plain, size
 from nestsave.tree import paths
@@ -53,7 +53,7 @@ def inspect(
 
     For the directory of a History, list its steps.
     """
-    if path is None and (steps := Scanner(os.path.expanduser(file)).scan()):
+    if path is None and (steps := Scanner(places.of(file)).scan()):
         print_json(facts(file, steps)) if as_json else print_steps(Terminal(), steps)
         return
     with opened(file) as found, found.explaining():

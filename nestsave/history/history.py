@@ -7,7 +7,6 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -20,8 +19,8 @@ from nestsave.history.steps import Step
 from nestsave.progress import Progress
 from nestsave.restoring.report import Report
 from nestsave.saving import Contents
-from nestsave.store import commit
-from nestsave.store.places import Place
+from nestsave.store import commit, places
+from nestsave.store.places import Place, StorageOptions
 from nestsave.store.reuse import Reuser
 from nestsave.store.writer import Options
 from nestsave.text import listing
@@ -52,9 +51,10 @@ class History:
         select: Patterns | None = None,
         metadata: Mapping[Any, Any] | None = None,
         progress: Progress = None,
+        storage_options: StorageOptions = None,
         **options: Any,
     ) -> None:
-        self._directory = os.path.join(os.getcwd(), os.path.expanduser(directory))
+        self._directory = places.of(directory, storage_options).absolute()
         self._policy, self._options = Policy(keep_last, keep_best, keep_every), Options(**options)
         self._select, self._metadata, self._progress = select, metadata, progress
         self._reuser = Reuser(self._directory, self._options.threads) if incremental else None
@@ -99,10 +99,15 @@ class History:
             raise ValueError("best() needs a History with keep_best, like ('val_loss', 'min', 3)")
         return next((step.number for step in self._policy.ranked(self._scanner.scan())), None)
 
-    def path(self, step: int) -> Path:
+    def path(self, step: int) -> Path | Place:
+        """A `pathlib.Path`, or else a URL that carries its storage options into any function of nestsave."""
+        place = self._place(step)
+        return Path(place) if place.is_local else place
+
+    def _place(self, step: int) -> Place:
         if isinstance(step, bool) or operator.index(step) < 0:
             raise ValueError(f"a step is a whole number from 0, not {step!r}")
-        return Path(self._directory, steps.file_name(operator.index(step)))
+        return self._directory.join(steps.file_name(operator.index(step)))
 
     def load(self, step: int | None = None, **options: Any) -> Any:
         """`nestsave.load` of a step, by default the latest."""
@@ -112,16 +117,16 @@ class History:
         """`nestsave.load_into` from a step, by default the latest."""
         return self._read(step, lambda path: loading.load_into(path, target, **options))
 
-    def _read(self, step: int | None, read: Callable[[Path], Result]) -> Result:
+    def _read(self, step: int | None, read: Callable[[Place], Result]) -> Result:
         self.wait()
         found = self._scanner.scan()
         number = found[-1].number if step is None and found else step
-        if number is None or not self.path(number).exists():
+        if number is None or not self._place(number).exists():
             have = f"has the steps {listing([str(each.number) for each in reversed(found)])}" if found else "is empty"
             problem = f"No {'steps' if step is None else f'step {step}'}: the history {have}"
-            raise FileNotFoundError(errno.ENOENT, problem, self._directory)
+            raise FileNotFoundError(errno.ENOENT, problem, self._directory.name)
         try:
-            return read(self.path(number))
+            return read(self._place(number))
         except CorruptFileError as error:
             good = next((each.number for each in reversed(found) if each.number != number and _is_sound(each)), None)
             advice = "No other step is good." if good is None else f"The newest good step is {good}: pass step={good}."
@@ -132,8 +137,8 @@ class History:
         self, number: int, state: Any, metrics: Mapping[str, Any] | None, progress: Progress
     ) -> tuple[Callable[[], Contents], Callable[[Contents], None]]:
         """The two halves of a save: what must see the live state, and what may run in the background."""
-        path = self.path(number)
-        new = Step(operator.index(number), str(path), b"", 0, sequence=0, metrics=_numbers(metrics or {}))
+        path = self._place(number)
+        new = Step(operator.index(number), path, b"", 0, sequence=0, metrics=_numbers(metrics or {}))
 
         def collect() -> Contents:
             self._check(new, self._scanner.scan())
@@ -141,9 +146,9 @@ class History:
                 return saving.collect(state, self._select, self._metadata)
 
         def write(contents: Contents) -> None:
-            Place(self._directory).make_directory()
-            with commit.locked(Place(self._directory)), about(path):
-                commit.clear_leftovers(Place(self._directory))
+            self._directory.make_directory()
+            with commit.locked(self._directory), about(path):
+                commit.clear_leftovers(self._directory)
                 try:
                     self._write(new, contents, progress)
                 finally:
@@ -153,13 +158,15 @@ class History:
 
     def _check(self, new: Step, found: list[Step]) -> None:
         policy = self._policy
-        if os.path.lexists(new.path) and new.number not in (step.number for step in found):
-            raise FileExistsError(errno.EEXIST, "History did not write this file, so it will not replace it", new.path)
+        if new.path.exists() and new.number not in (step.number for step in found):
+            raise FileExistsError(
+                errno.EEXIST, "History did not write this file, so it will not replace it", new.path.name
+            )
         loss = policy.loss(new.metrics)
         for old in policy.ranked(found):
             if old.number == new.number and (loss is None or loss > (policy.loss(old.metrics) or 0)):
                 problem = "A best step would be replaced by a worse one; use another number, or delete it first"
-                raise FileExistsError(errno.EEXIST, problem, new.path)
+                raise FileExistsError(errno.EEXIST, problem, new.path.name)
         if policy.best and new.metrics and not any(policy.best[0] in step.metrics for step in (new, *found)):
             warnings.warn(f"keep_best uses {policy.best[0]!r}, and the metrics are {list(new.metrics)}", stacklevel=4)
 
@@ -179,12 +186,11 @@ class History:
             increments.write(new, contents, options, progress, reuser=self._reuser, base=base, kept=kept)
         if dropped and not self._options.durable:
             for name in self._scanner.scan()[-1].usage:
-                Place(self._directory).join(name).sync()
+                self._directory.join(name).sync()
         for step in dropped:
-            with suppress(FileNotFoundError):
-                os.unlink(step.path)
+            step.path.remove()
         if any(step.usage for step in dropped):
-            Place(self._directory).sync()  # or a power cut could bring a root back without its data files
+            self._directory.sync()  # or a power cut could bring a root back without its data files
 
 
 def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:

@@ -12,6 +12,7 @@ from nestsave.history.steps import Step
 from nestsave.progress import Progress, metered
 from nestsave.saving import Contents
 from nestsave.store.index import BLOCK, Block, DataFile, Index
+from nestsave.store.places import Place
 from nestsave.store.plan import Dataset
 from nestsave.store.reader import Reader
 from nestsave.store.reuse import Reuser
@@ -42,7 +43,7 @@ def write(
 
     def write_data(datasets: list[Dataset]) -> tuple[DataFile, list[Block]]:
         name = f"data-{step.number:08}-{os.urandom(16).hex()}.nestdata"
-        with saving.writing(os.path.join(os.path.dirname(step.path), name), datasets, contents, options) as writer:
+        with saving.writing(step.path.parent().join(name), datasets, contents, options, meter) as writer:
             blocks, no_tensors = writer.write_blocks(meter), np.empty(0, np.int64)
             index = Index([], no_tensors, no_tensors, np.array(blocks, BLOCK), [])
             written = writer.finish(*tables.encode(erase(None), saving.erase_metadata(None)), index)
@@ -54,17 +55,16 @@ def write(
         writer.finish(*encoded, index)
 
 
-def sweep(directory: str, steps: list[Step]) -> None:
-    names = set(os.listdir(directory))
+def sweep(directory: Place, steps: list[Step]) -> None:
+    names = set(directory.names())
     data = {name: int(match[1]) for name in names if (match := _DATA_NAME.fullmatch(name))}
     # What a damaged step wrote may be all that is left of it.
     damaged = {step.number for step in steps if step.sequence is None}
     unused = {name for name, number in data.items() if number not in damaged}.difference(*(s.usage for s in steps))
     # The user's own copy of a step is a root too.
-    for name in names - data.keys() - {os.path.basename(step.path) for step in steps} if unused else ():
-        if os.path.isfile(path := os.path.join(directory, name)):
+    for name in names - data.keys() - {step.path.basename for step in steps} if unused else ():
+        if (path := directory.join(name)).is_file():
             with suppress(CorruptFileError, FileNotFoundError, PermissionError), Reader(path) as reader:
                 unused -= {file.name for file in reader.index.files}
     for name in unused:
-        with suppress(FileNotFoundError):
-            os.unlink(os.path.join(directory, name))
+        directory.join(name).remove()

@@ -1,10 +1,10 @@
 """Find out from a directory's files which steps it has, and in what order they were saved."""
 
 import datetime
-import os
 import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,11 +13,13 @@ import numpy as np
 from nestsave.checkpoint import Checkpoint
 from nestsave.errors import CorruptFileError, about
 from nestsave.packing import parsing, require
-from nestsave.store import header
+from nestsave.store import header, ranges
 from nestsave.store.index import Index
+from nestsave.store.places import Place, Status
+from nestsave.store.workers import Crew
 
 KEY = "nestsave.history"  # of a step's record in its metadata
-_NAME = re.compile(r"step-([0-9]{8,})\.nest")
+_NAME = re.compile(r"step-[0-9]{8,}\.nest")
 _MARK_BYTES = 4
 
 
@@ -28,7 +30,7 @@ def file_name(number: int) -> str:
 @dataclass(frozen=True)
 class Step:
     number: int
-    path: str
+    path: Place
     mark: bytes  # the start of the file's digest
     modified: int
     sequence: int | None = None  # None if the file is too damaged to tell
@@ -58,34 +60,33 @@ def usage(index: Index) -> dict[str, int]:
 class Scanner:
     """Opens only the files that have changed since it last looked."""
 
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: Place) -> None:
         self._directory = directory
-        self._known: dict[tuple[str, int, int, int], Step | None] = {}
+        self._known: dict[tuple[str, Status], Step | None] = {}
 
     def scan(self) -> list[Step]:
         """The steps, oldest first."""
-        before, known = self._known, {}
-        for name in os.listdir(self._directory) if os.path.isdir(self._directory) else ():
-            if (match := _NAME.fullmatch(name)) and name == file_name(number := int(match[1])):
-                path = os.path.join(self._directory, name)
-                try:
-                    status = os.stat(path)
-                    key = (name, status.st_ino, status.st_size, status.st_ctime_ns)
-                    known[key] = before[key] if key in before else _read(number, path, status)
-                except (FileNotFoundError, IsADirectoryError):  # the first, when a running job has just removed it
-                    continue
+        found, before = self._directory.files(_NAME).items(), self._known
+        known = {key: before[key] for key in found if key in before and key[1].version is not None}
+
+        def read(_: int, key: tuple[str, Status]) -> None:
+            name, status = key
+            if name == file_name(number := int(name.removeprefix("step-").removesuffix(".nest"))):
+                with suppress(FileNotFoundError):  # a running job has just removed it
+                    known[key] = _read(number, self._directory.join(name), status)
+
+        Crew([key for key in found if key not in known], 1 if self._directory.is_local else ranges.REQUESTS).run(read)
         self._known = known
         return _ordered(filter(None, known.values()))
 
 
-def _read(number: int, path: str, status: os.stat_result) -> Step | None:
+def _read(number: int, path: Place, status: Status) -> Step | None:
     """None for a sound file that History did not write under this name."""
     try:
         with Checkpoint(path) as checkpoint:
             found, reader = checkpoint.metadata().get(KEY), checkpoint.reader
     except CorruptFileError:
-        with open(path, "rb") as file:
-            return Step(number, path, header.digest_in(file.read(header.SIZE))[:_MARK_BYTES], status.st_mtime_ns)
+        return Step(number, path, header.digest_in(path.fetch(0, header.SIZE))[:_MARK_BYTES], status.modified)
     if not isinstance(found, dict) or found.get("step") != number:
         return None
     with about(path), parsing("its record as a step"):
@@ -97,10 +98,10 @@ def _read(number: int, path: str, status: os.stat_result) -> Step | None:
         number,
         path,
         reader.header.digest[:_MARK_BYTES],
-        status.st_mtime_ns,
+        status.modified,
         **{name: found[name] for name in ("sequence", "time", "metrics", "earlier")},
         usage=used,
-        nbytes=status.st_size + sum(used.values()),
+        nbytes=status.size + sum(used.values()),
     )
 
 

@@ -118,8 +118,8 @@ class _Mapping:
 
     def _contents(self, file: int) -> Array | None:
         if file not in self._files:
-            descriptor = self._reader.file(file).fileno()
             try:
+                descriptor = self._reader.file(file).fileno()
                 if sys.platform == "win32":
                     mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
                 else:

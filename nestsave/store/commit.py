@@ -6,25 +6,62 @@ import itertools
 import os
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import cast
 
 from xxhash import xxh3_64_hexdigest
 
-from nestsave.store import places
+from nestsave.progress import Meter
+from nestsave.store import places, uploads
 from nestsave.store.places import Place
+from nestsave.store.urls import Url
 
 if sys.platform != "win32":
     import fcntl
 
 _SUFFIX = ".nestsave-tmp"
+_UPLOAD = ".upload."
 _SEARCHED = 10_000  # entries of a directory, so that a save into a huge one stays quick
 
 
+def replacing(
+    path: str | os.PathLike[str], *, durable: bool, meter: Meter | None = None
+) -> AbstractContextManager[io.FileIO]:
+    """A new file that takes the place of `path` if the block ends without an error, and vanishes otherwise.
+
+    For a URL it is a local scratch file, and `meter` counts its upload.
+    """
+    place = places.of(path)
+    return _renaming(place, durable) if place.is_local else _uploading(cast(Url, place), meter or Meter())
+
+
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.FileIO]:
-    """A new file that takes the place of `path` if the block ends without an error, and vanishes otherwise."""
-    target = os.path.realpath(places.of(path).path)
+def _uploading(url: Url, meter: Meter) -> Iterator[io.FileIO]:
+    url.require_replaceable()
+    directory = Place(tempfile.gettempdir())
+    clear_leftovers(directory, _UPLOAD)
+    file = None
+    try:
+        while file is None:
+            file = _claim(directory.join(f"{_UPLOAD}{os.urandom(8).hex()}{_SUFFIX}").path, 0o600)
+        yield file
+        uploads.upload(str(file.name), url, meter)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename != url.name:
+            problem = f"{error.strerror} for the scratch file in {directory}; set TMPDIR to a larger place"
+            raise OSError(error.errno, problem, url.name) from None
+        raise
+    finally:
+        if file is not None:
+            file.close()
+            Place(str(file.name)).remove()
+
+
+@contextmanager
+def _renaming(path: Place, durable: bool) -> Iterator[io.FileIO]:
+    target = os.path.realpath(path.path)
     directory, name = os.path.split(target)
     prefix = f".{xxh3_64_hexdigest(os.fsencode(name))}."
     temporary = ""

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 _HIDDEN = "***"
 # A password may hold a slash, but a number before one is a port. What Azure puts before the @ is a container.
-_USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/@:\s]*:(?!\d+/)[^@\s]*@)?(?:[^/\s]*@)?(?<=@)")
+_USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/@:\s]*:(?!\d+/|:\w+:[:/])[^@\s]*@)?(?:[^/\s]*@)?(?<=@)")
 _QUERY = re.compile(r"(://[^?\s]*\?)(?!versionId=[^&\s]*(?:\s|$))((?:(?!::)[^\s'\"])+)")
 _PUBLIC_OPTION = re.compile(r"endpoint(_url)?|region(_name)?|host|profile|project|(target_)?protocol|cache_storage")
 _SHORTEST = 4  # hiding anything shorter would only garble a message

@@ -46,7 +46,7 @@ def digest_in(head: bytes) -> bytes:
     return digest if xxh3_128_digest(head[: _LAYOUT.size]) == digest else b""
 
 
-def decode(head: bytes, file_length: int) -> Header:
+def decode(head: bytes, file_length: int | None) -> Header:
     if not head or not MAGIC.startswith(head[: len(MAGIC)]):
         raise CorruptFileError(identify.explain(head))
     if len(head) < SIZE:
@@ -56,7 +56,7 @@ def decode(head: bytes, file_length: int) -> Header:
     _, version, length, *places, rest_checksum = _LAYOUT.unpack_from(head)
     if version != VERSION:
         raise NestsaveError(f"the file has format version {version}, and this release reads {VERSION}; upgrade it")
-    if length != file_length:
+    if file_length is not None and length != file_length:
         raise CorruptFileError(_explain_length(head, length, file_length))
     tables = tuple(Table(*places[at : at + 3]) for at in range(0, len(places), 3))
     end = SIZE

@@ -18,7 +18,7 @@ _FLATTENED_URL = re.compile(r"(s3a?|gc?s|az|abfss?|https?|hf|memory):[/\\]")
 class Status(NamedTuple):
     size: int
     modified: int  # in nanoseconds
-    version: Hashable  # changes when the file does
+    version: Hashable  # changes when the file does; None if the store cannot promise that
 
 
 class Place(os.PathLike[str]):
@@ -69,10 +69,10 @@ class Place(os.PathLike[str]):
         return _status(os.stat(self.path))
 
     def names(self) -> list[str]:
-        """What a directory holds: nothing, if it does not exist."""
+        """What a directory holds: nothing, if there is no such directory."""
         try:
             return os.listdir(self.path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def files(self, pattern: re.Pattern[str] | None = None) -> dict[str, Status]:
@@ -85,10 +85,11 @@ class Place(os.PathLike[str]):
                         found[name] = _status(status)
         return found
 
-    def head(self, count: int) -> bytes:
-        """The first bytes of a file."""
+    def fetch(self, start: int, stop: int) -> bytes:
+        """Some bytes of a file, or fewer at its end."""
         with open(self.path, "rb") as file:
-            return file.read(count)
+            file.seek(start)
+            return file.read(stop - start)
 
     def remove(self) -> None:
         """Remove a file, if it is there."""
@@ -137,5 +138,7 @@ def of(path: str | os.PathLike[str], storage_options: StorageOptions = None) -> 
 
         return Url(name, storage_options or {})
     if not isinstance(path, str) and (match := _FLATTENED_URL.match(name)):
-        raise ValueError(f"pathlib has turned {match[1]}:// into {match[0]}, which is a local path; give a URL as a str")
+        raise ValueError(
+            f"pathlib has turned {match[1]}:// into {match[0]}, which is a local path; give a URL as a str"
+        )
     return Place(name)

@@ -5,7 +5,7 @@ import io
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,8 +13,10 @@ from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
 from nestsave.errors import CorruptFileError
 from nestsave.progress import Meter
-from nestsave.store import codec, files, header, identify, index
+from nestsave.store import codec, files, header, identify, index, places, ranges
 from nestsave.store.index import Block
+from nestsave.store.places import Place
+from nestsave.store.ranges import RemoteFile
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.memory import Arena
@@ -23,6 +25,8 @@ from nestsave.text import plain
 _LONGEST_JOB = 16 << 20
 # Where some bytes of a block go: into a vector, or to a function that must not keep them.
 Target = Array | Callable[[Array], object]
+File = io.FileIO | RemoteFile
+Job = list[tuple[int, Block]]
 
 
 @dataclass(slots=True)
@@ -44,10 +48,13 @@ class DamagedBlocksError(CorruptFileError):
         self.tensors = tensors
 
 
-def _open(path: str, flags: int = 0) -> tuple[io.FileIO, header.Header]:
+def _open(place: Place, *, is_root: bool) -> tuple[File, header.Header]:
+    if not place.is_local:
+        remote = RemoteFile(place, ranges.FIRST_BYTES if is_root else identify.SNIFFED_BYTES)
+        return remote, remote.header
     # Opening a pipe would wait for a writer.
-    extra = flags | getattr(os, "O_NONBLOCK", 0)
-    file = io.FileIO(path, opener=lambda name, flags: os.open(name, flags | extra))
+    extra = getattr(os, "O_NONBLOCK", 0) | (0 if is_root else getattr(os, "O_NOFOLLOW", 0))
+    file = io.FileIO(place.path, opener=lambda name, flags: os.open(name, flags | extra))
     try:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
@@ -59,25 +66,66 @@ def _open(path: str, flags: int = 0) -> tuple[io.FileIO, header.Header]:
         raise
 
 
+def _decode(block: Block, stored: Array, out: Array, scratch: Scratch, verify: bool, strict: bool) -> bool:
+    if not block.verbatim:
+        if strict and xxh3_64_intdigest(stored.data) != block.stored_checksum:
+            return False
+        if not codec.decode(block, stored, out, scratch):
+            return False
+    return not verify or xxh3_128_digest(out.data) == block.checksum
+
+
+def _jobs(numbers: list[int], blocks: list[Block], threads: int) -> list[Job]:
+    # Two threads that fault on one huge page both clear it, so long jobs, with few borders, halve a load's time.
+    size = most = min(max(sum(block.length for block in blocks) // (2 * threads), JOB_BYTES), _LONGEST_JOB)
+    jobs: list[Job] = []
+    for number, block in zip(numbers, blocks):
+        if size >= most:
+            jobs.append([])
+            size = 0
+        jobs[-1].append((number, block))
+        size += block.length
+    return jobs
+
+
+def _requests(numbers: list[int], blocks: list[Block], threads: int) -> list[Job]:
+    longest = min(max(sum(block.stored for block in blocks) // threads, JOB_BYTES), ranges.REQUEST_BYTES)
+    return [[(numbers[at], blocks[at]) for at in run.members] for run in ranges.block_runs(blocks, longest)]
+
+
 class Reader:
-    """One version of one file, with its tables checked. Threads may share it."""
+    """One version of one file, with its tables checked. Threads may share it.
+
+    Nothing holds an object at a URL still, so there every block is verified, whatever the caller asks.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        expanded = os.path.expanduser(path)
+        self.place = places.of(path)
+        self._opening: dict[int, threading.Lock] = {}
+        self._scratch = Scratch()
+        for retries in (2, 1, 0):
+            try:
+                self._open_root()
+                return
+            except ranges.ReplacedError:
+                if not retries:
+                    raise
+
+    def _open_root(self) -> None:
+        place = self.place
         try:
-            file, self.header = _open(expanded)
-        except IsADirectoryError:
-            raise IsADirectoryError(errno.EISDIR, "Is a directory; name a file inside it", os.fspath(path)) from None
+            file, self.header = _open(place, is_root=True)
         except OSError as error:
-            error.filename = os.fspath(path)
+            # To a store, a directory is no more than a missing file that has others under its name.
+            if error.errno == errno.EISDIR or (error.errno == errno.ENOENT and place.is_directory()):
+                raise IsADirectoryError(errno.EISDIR, "Is a directory; name a file inside it", place.name) from None
+            error.filename = place.name
             raise
         self._files = {0: file}
-        self._opening = threading.Lock()
-        self._scratch = Scratch()
         try:
-            self.schema, self.nodes, table = map(self._table, header.TABLES, self.header.tables)
+            self.schema, self.nodes, table = self._tables(file)
             self.index = index.decode(table, self.header.length, self.header.tables)
-            self._directory = os.path.dirname(os.path.realpath(expanded)) if self.index.files else ""
+            self._directory = place.resolved().parent() if self.index.files else place
         except BaseException:
             self.close()
             raise
@@ -92,26 +140,37 @@ class Reader:
         for file in self._files.values():
             file.close()
 
-    def _table(self, name: str, table: header.Table) -> bytearray:
-        data = files.read(self._files[0], table.offset, table.length)
-        if xxh3_128_digest(data) != table.checksum:
-            raise CorruptFileError(f"/{name} is damaged (its checksum does not match)")
-        return data
+    def _tables(self, file: File) -> list[bytearray]:
+        if isinstance(file, io.FileIO):
+            found = [files.read(file, table.offset, table.length) for table in self.header.tables]
+        else:
+            found = file.tables()
+        for name, table, data in zip(header.TABLES, self.header.tables, found):
+            if xxh3_128_digest(data) != table.checksum:
+                self._require_unchanged(0)
+                raise CorruptFileError(f"/{name} is damaged (its checksum does not match)")
+        return found
 
-    def file(self, number: int) -> io.FileIO:
+    def _require_unchanged(self, number: int) -> None:
+        if isinstance(file := self._files[number], RemoteFile):
+            file.require_unchanged()
+
+    def file(self, number: int) -> File:
         """This file, or one of its data files."""
         if self._files[0].closed:
             raise ValueError("the file is closed")
-        with self._opening:
-            if number not in self._files:
-                self._files[number] = self._open_data_file(self.index.files[number - 1])
+        if number not in self._files:
+            with self._opening.setdefault(number, threading.Lock()):
+                if number not in self._files:
+                    self._files[number] = self._open_data_file(self.index.files[number - 1])
         return self._files[number]
 
-    def _open_data_file(self, data: index.DataFile) -> io.FileIO:
+    def _open_data_file(self, data: index.DataFile) -> File:
         name = plain(data.name)
         try:
-            file, found = _open(os.path.join(self._directory, data.name), getattr(os, "O_NOFOLLOW", 0))
+            file, found = _open(self._directory.join(data.name), is_root=False)
         except FileNotFoundError:
+            self._require_unchanged(0)
             raise CorruptFileError(f"its data file {name} is missing; the two must be in one directory") from None
         except CorruptFileError as error:
             raise CorruptFileError(f"in its data file {name}, {error}") from None
@@ -152,7 +211,9 @@ class Reader:
     def read_run(self, start: int, out: Array) -> None:
         """Fill `out` from the stream, on this thread. A block that is used in part is kept for the next call."""
         kept = vars(self._scratch)
-        for number, low, high, at in self.index.blocks_over(start, start + len(out)):
+        parts = list(self.index.blocks_over(start, start + len(out)))
+        self._read_ahead((self.index.block(number) for number, *_ in parts), self._scratch)
+        for number, low, high, at in parts:
             block, part = self.index.block(number), out[at : at + high - low]
             whole = part if len(part) == block.length else self._scratch.take("kept", block.length)
             stale = whole is part or kept.pop("number", None) != number
@@ -165,49 +226,56 @@ class Reader:
         self, numbers: Iterable[int], work: Callable[[int, Block, Scratch], bool], threads: int | None, meter: Meter
     ) -> None:
         """Run `work` on these blocks in parallel, then raise if it found any of them damaged."""
-        ordered, threads = sorted(numbers), thread_count(threads, least=2)
+        ordered, threads = sorted(numbers), self._thread_count(threads)
         blocks = list(map(Block._make, self.index.blocks[ordered].tolist()))
-        total = sum(block.length for block in blocks)
-        # Two threads that fault on one huge page both clear it, so long jobs, with few borders, halve a load's time.
-        size = most = min(max(total // (2 * threads), JOB_BYTES), _LONGEST_JOB)
-        jobs: list[list[tuple[int, Block]]] = []
-        for number, block in zip(ordered, blocks):
-            if size >= most:
-                jobs.append([])
-                size = 0
-            jobs[-1].append((number, block))
-            size += block.length
+        jobs = (_jobs if self.place.is_local else _requests)(ordered, blocks, threads)
         scratch, damaged = Scratch(), list[int]()
 
-        def run(_: int, job: list[tuple[int, Block]]) -> None:
+        def run(_: int, job: Job) -> None:
+            self._read_ahead((block for _, block in job), scratch)
             damaged.extend([number for number, block in job if not work(number, block, scratch)])
             meter.advance(sum(block.length for _, block in job))
 
-        meter.expect(total)
+        meter.expect(sum(block.length for block in blocks))
         Crew(jobs, threads).run(run)
         if damaged:
             raise DamagedBlocksError(self.index.tensors_in(damaged))
 
+    def _thread_count(self, threads: int | None) -> int:
+        return thread_count(threads, least=2 if self.place.is_local else ranges.REQUESTS)
+
+    def _read_ahead(self, blocks: Iterable[Block], scratch: Scratch) -> None:
+        """Name the blocks that this thread reads next, so that requests for them can be merged."""
+        if not self.place.is_local:
+            vars(scratch)["window"] = ranges.Window(list(blocks))
+
     def _read_block(self, block: Block, out: Array, scratch: Scratch, verify: bool, strict: bool = False) -> bool:
         stored = out if block.verbatim else scratch.take("stored", block.stored)
-        files.read_into(self.file(block.file), block.offset, stored)
-        if not block.verbatim:
-            if strict and xxh3_64_intdigest(stored.data) != block.stored_checksum:
-                return False
-            if not codec.decode(block, stored, out, scratch):
-                return False
-        return not verify or xxh3_128_digest(out.data) == block.checksum
+        if isinstance(file := self.file(block.file), io.FileIO):
+            files.read_into(file, block.offset, stored)
+            return _decode(block, stored, out, scratch, verify, strict)
+        vars(scratch)["window"].read_into(file, block, stored)
+        if not (is_sound := _decode(block, stored, out, scratch, True, strict)):
+            file.require_unchanged()
+        return is_sound
 
     def is_sound(self, block: Block, scratch: Scratch) -> bool:
-        """Whether each stored byte of a block is right, even one that decoding ignores."""
+        """Whether each stored byte of a block is right, even one that decoding ignores. For `each_block`."""
         return self._read_block(block, scratch.take("raw", block.length), scratch, verify=True, strict=True)
 
     def verify(self, threads: int | None, meter: Meter) -> None:
         numbers = range(len(self.index.blocks))
         self.each_block(numbers, lambda _, block, scratch: self.is_sound(block, scratch), threads, meter)
         rest = xxh3_128()
-        for start, stop in index.gaps(self.index, self.header.tables, self.header.length):
-            for at in range(start, stop, JOB_BYTES):
-                rest.update(files.read(self._files[0], at, min(JOB_BYTES, stop - at)))
+        for data in self._outside_blocks(threads):
+            rest.update(data)
         if rest.digest() != self.header.rest_checksum:
+            self._require_unchanged(0)
             raise CorruptFileError("the HDF5 structure is damaged; nestsave can still load every value, h5py may not")
+
+    def _outside_blocks(self, threads: int | None) -> Iterator[bytearray | memoryview]:
+        gaps = index.gaps(self.index, self.header.tables, self.header.length)
+        spans = ((at, min(at + JOB_BYTES, stop)) for start, stop in gaps for at in range(start, stop, JOB_BYTES))
+        if isinstance(file := self._files[0], RemoteFile):
+            return file.pieces(spans, self._thread_count(threads))
+        return (files.read(file, start, stop - start) for start, stop in spans)

@@ -1,8 +1,7 @@
 """Write a checkpoint as a root file and data files, referring to the blocks that an earlier one already has."""
 
 import collections
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +10,7 @@ from xxhash import xxh3_128_digest
 from nestsave.errors import CorruptFileError
 from nestsave.progress import Meter
 from nestsave.store.index import BLOCK, Block, DataFile, Index
+from nestsave.store.places import Place
 from nestsave.store.plan import Dataset, Plan, PlannedBlock
 from nestsave.store.reader import Reader
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
@@ -24,11 +24,11 @@ WriteData = Callable[[list[Dataset]], tuple[DataFile, list[Block]]]
 class Reuser:
     """Serves one directory, and remembers which of its blocks it has verified."""
 
-    def __init__(self, directory: str, threads: int | None) -> None:
-        self._directory, self._threads = directory, thread_count(threads)
-        self._verified: dict[tuple[DataFile, int, int], set[int]] = {}
+    def __init__(self, directory: Place, threads: int | None) -> None:
+        self._directory, self._threads = directory, threads
+        self._verified: dict[tuple[DataFile, Hashable], set[int]] = {}
 
-    def index(self, plan: Plan, base: str | None, kept: Mapping[str, int], write: WriteData, meter: Meter) -> Index:
+    def index(self, plan: Plan, base: Place | None, kept: Mapping[str, int], write: WriteData, meter: Meter) -> Index:
         """Write the blocks of a plan that the root file `base` lacks, and give the new root's index.
 
         `kept` has the bytes of each data file that other roots will go on using.
@@ -71,28 +71,30 @@ class Reuser:
         for file, blocks in matches.items():
             data = reader.index.files[file - 1]
             try:
-                status = os.fstat(reader.file(file).fileno())
-                with Reader(os.path.join(self._directory, data.name)) as own:
+                reader.file(file)
+                version = (place := self._directory.join(data.name)).status().version
+                with Reader(place) as own:
                     total = own.index.blocks["stored"].sum()
             except CorruptFileError:
                 continue
             if 2 * max(sum(block.stored for block in blocks.values()), kept.get(data.name, 0)) < total:
                 moved |= blocks.keys()
                 continue
-            key = (data, status.st_ino, status.st_mtime_ns)
+            key = (data, version)
             sound = self._verified[key] = verified.get(key, set())
             self._verify(reader, [block for block in blocks.values() if block.offset not in sound], sound)
             found |= {at: (data, block) for at, block in blocks.items() if block.offset in sound}
         return found, moved
 
     def _verify(self, reader: Reader, blocks: list[Block], sound: set[int]) -> None:
-        scratch = Scratch()
-
-        def check(_: int, block: Block) -> None:
+        def check(_: int, block: Block, scratch: Scratch) -> bool:
             if reader.is_sound(block, scratch):
                 sound.add(block.offset)
+            return True
 
-        Crew(blocks, self._threads).run(check)
+        table = reader.index.blocks
+        numbers = {place: at for at, place in enumerate(zip(table["file"].tolist(), table["offset"].tolist()))}
+        reader.each_block([numbers[block.file, block.offset] for block in blocks], check, self._threads, Meter())
 
     def _checksums(self, planned: list[PlannedBlock]) -> list[bytes]:
         checksums, scratch = [b""] * len(planned), Scratch()
@@ -105,7 +107,8 @@ class Reuser:
                 block.fill(raw := scratch.take("raw", block.length))
             checksums[at] = xxh3_128_digest(raw.data)
 
-        Crew(planned, min(self._threads, 1 + sum(block.length for block in planned) // JOB_BYTES)).run(compute)
+        threads = min(thread_count(self._threads), 1 + sum(block.length for block in planned) // JOB_BYTES)
+        Crew(planned, threads).run(compute)
         return checksums
 
 

@@ -14,42 +14,47 @@ class _AbandonedError(Exception):
 
 
 def upload(local: str, url: Url, meter: Meter) -> None:
-    abandoned, finished = threading.Event(), threading.Event()
-    meter.expect(os.path.getsize(local))
+    from fsspec.callbacks import Callback
+
+    size, reported = os.path.getsize(local), 0
+    errors: list[BaseException] = []
+    finished = threading.Event()
+
+    def report(_: int | None, done: int) -> None:
+        nonlocal reported
+        try:
+            meter.advance(count := max(min(done, size) - reported, 0))
+            reported += count
+        except BaseException as error:
+            errors.append(error)
+        if errors:
+            raise _AbandonedError
 
     def put() -> None:
         try:
-            _put(local, url, meter, abandoned)
+            _put(local, url, Callback(hooks={"report": report}))
         except BaseException as error:
             errors.append(error)
         finally:
             finished.set()
 
-    # An interrupt would only end our wait for an asynchronous store, and leave its upload running or dangling.
-    errors: list[BaseException] = []
+    meter.expect(size)
+    # On this thread, an interrupt would end only the wait for the store, and leave its upload running or dangling.
     try:
         threading.Thread(target=put, name="nestsave").start()
-    except RuntimeError:  # the interpreter is exiting
+    except RuntimeError:  # the interpreter is exiting, or is out of threads
         put()
     try:
         finished.wait()
-    finally:
-        abandoned.set()
+    except BaseException as interrupt:
+        errors.insert(0, interrupt)
         finished.wait()
     if errors:
-        raise errors.pop()
+        raise errors[0]
+    meter.advance(size - reported)
 
 
-def _put(local: str, url: Url, meter: Meter, abandoned: threading.Event) -> None:
-    from fsspec.callbacks import Callback
-
-    def advance(count: int = 1) -> None:
-        if abandoned.is_set():
-            raise _AbandonedError
-        meter.advance(count)
-
-    callback: Any = Callback()
-    callback.relative_update = advance
+def _put(local: str, url: Url, callback: Any) -> None:
     with url.store() as (store, path):
         if is_object_store(store):
             store.put_file(local, path, callback=callback)

@@ -69,12 +69,10 @@ class Url(Place):
             if self._connection is None or self._connection[0] != os.getpid():  # a connection does not survive a fork
                 self._connection = (os.getpid(), *self._connect())
             yield self._connection[1:]
-            return
         except MemoryError:
             raise
         except Exception as error:
-            failure = self._explained(error)
-        raise failure  # out here, so that the original, which may hold credentials, is not chained to it
+            raise self._explained(error) from None  # the original may hold credentials
 
     def _connect(self) -> tuple[Any, str]:
         try:
@@ -128,13 +126,18 @@ class Url(Place):
         return self._kind() is not None
 
     def is_directory(self) -> bool:
-        return self._kind() == "directory"
+        return self._ask(lambda store, path: not is_web(store) and store.isdir(path))
 
     def is_file(self) -> bool:
         return self._kind() == "file"
 
     def status(self) -> Status:
         return _status(self._info())
+
+    def require_replaceable(self) -> None:
+        with suppress(PermissionError):  # some may write and not list
+            if not self.basename or self.is_directory():
+                raise IsADirectoryError(errno.EISDIR, "Is a directory; give the path of a file", self.name)
 
     def _listing(self) -> dict[str, dict[str, Any]]:
         try:
@@ -143,8 +146,6 @@ class Url(Place):
             return {}
         # A store lists a file as itself, and may list a marker for the directory.
         inside = [entry for entry in entries if entry["name"].strip("/") != path]
-        if not inside and any(entry["type"] == "file" and entry["size"] for entry in entries):
-            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), self.name)
         return {posixpath.basename(entry["name"].rstrip("/")): entry for entry in inside}
 
     def names(self) -> list[str]:
@@ -158,6 +159,8 @@ class Url(Place):
         """One range request. It gives less past the end, and the whole file from a server that ignores ranges."""
         try:
             with self.store() as (store, path):
+                if store.async_impl and not self._suffix and "/" not in self._key.strip("/"):  # a bucket
+                    raise IsADirectoryError
                 return store.cat_file(path, start=start, end=stop)
         except OSError as error:
             # Each store has its own way to refuse a range that starts past the end.
@@ -165,20 +168,24 @@ class Url(Place):
                 return b""
             raise
 
-    def head(self, count: int) -> bytes:
-        return self.fetch(0, count)[:count]
-
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             self._ask(lambda store, path: store.rm_file(path))
 
     def make_directory(self) -> None:
+        if self.is_file():  # it would hide whatever is saved under its name
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), self.name)
         with self.store() as (store, path):
             if not is_object_store(store):  # which has no directories, and would make a bucket of a misspelt name
                 store.makedirs(path, exist_ok=True)
 
     def sync(self) -> None:
         """What a store has accepted is durable."""
+
+
+def is_web(store: Any) -> bool:
+    """To fsspec, any page is a directory of its links, and listing a file downloads it."""
+    return "http" in store.protocol
 
 
 def is_object_store(store: Any) -> bool:
@@ -192,5 +199,4 @@ def _status(info: dict[str, Any]) -> Status:
     time = next((info[field] for field in _TIME_FIELDS if info.get(field)), None)
     seconds = time.timestamp() if isinstance(time, datetime.datetime) else time if isinstance(time, int | float) else 0
     tag = next((info[field] for field in _VERSION_FIELDS if info.get(field)), None)
-    # Without a tag or a fine clock, two versions could look the same, so no two looks do.
-    return Status(info["size"] or 0, int(seconds * 1e9), tag or (seconds if seconds % 1 else object()))
+    return Status(info["size"] or 0, int(seconds * 1e9), tag or (seconds if seconds % 1 else None))

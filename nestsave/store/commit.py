@@ -6,29 +6,68 @@ import itertools
 import os
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import cast
 
 from xxhash import xxh3_64_hexdigest
+
+from nestsave.progress import Meter
+from nestsave.store import places, uploads
+from nestsave.store.places import Place
+from nestsave.store.urls import Url
 
 if sys.platform != "win32":
     import fcntl
 
 _SUFFIX = ".nestsave-tmp"
+_UPLOAD = ".upload."
 _SEARCHED = 10_000  # entries of a directory, so that a save into a huge one stays quick
 
 
+def replacing(
+    path: str | os.PathLike[str], *, durable: bool, meter: Meter | None = None
+) -> AbstractContextManager[io.FileIO]:
+    """A new file that takes the place of `path` if the block ends without an error, and vanishes otherwise.
+
+    For a URL it is a local scratch file, and `meter` counts its upload.
+    """
+    place = places.of(path)
+    return _renaming(place, durable) if place.is_local else _uploading(cast(Url, place), meter or Meter())
+
+
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.FileIO]:
-    """A new file that takes the place of `path` if the block ends without an error, and vanishes otherwise."""
-    target = os.path.realpath(os.path.expanduser(path))
+def _uploading(url: Url, meter: Meter) -> Iterator[io.FileIO]:
+    url.require_replaceable()
+    directory = Place(tempfile.gettempdir())
+    clear_leftovers(directory, _UPLOAD)
+    file = None
+    try:
+        while file is None:
+            file = _claim(directory.join(f"{_UPLOAD}{os.urandom(8).hex()}{_SUFFIX}").path, 0o600)
+        yield file
+        uploads.upload(str(file.name), url, meter)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename != url.name:
+            problem = f"{error.strerror} for the scratch file in {directory}; set TMPDIR to a larger place"
+            raise OSError(error.errno, problem, url.name) from None
+        raise
+    finally:
+        if file is not None:
+            file.close()
+            Place(str(file.name)).remove()
+
+
+@contextmanager
+def _renaming(path: Place, durable: bool) -> Iterator[io.FileIO]:
+    target = os.path.realpath(path.path)
     directory, name = os.path.split(target)
     prefix = f".{xxh3_64_hexdigest(os.fsencode(name))}."
     temporary = ""
     try:
         old = _replaceable(target)
-        clear_leftovers(directory, prefix)
+        clear_leftovers(Place(directory), prefix)
         file = None
         while file is None:
             temporary = os.path.join(directory, f"{prefix}{os.urandom(8).hex()}{_SUFFIX}")
@@ -45,7 +84,7 @@ def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.Fil
                 file.close()
             os.replace(temporary, target)
         if durable:
-            sync(directory)
+            Place(directory).sync()
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
@@ -54,44 +93,24 @@ def replacing(path: str | os.PathLike[str], *, durable: bool) -> Iterator[io.Fil
         raise
 
 
-def make_directory(directory: str) -> None:
-    missing = [path for path in (Path(directory), *Path(directory).parents) if not path.exists()]
-    os.makedirs(directory, exist_ok=True)
-    for path in missing:
-        sync(str(path.parent))
-
-
 @contextmanager
-def locked(directory: str) -> Iterator[None]:
+def locked(directory: Place) -> Iterator[None]:
     """Take turns with other writers in a directory, where the file system has locks."""
     with ExitStack() as stack:
-        if sys.platform != "win32":
+        if sys.platform != "win32" and directory.is_local:
             with suppress(OSError):
-                stack.callback(os.close, descriptor := os.open(directory, os.O_RDONLY))
+                stack.callback(os.close, descriptor := os.open(directory.path, os.O_RDONLY))
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 # Closing would not unlock while a forked child has the descriptor too.
                 stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         yield
 
 
-def sync(path: str) -> None:
-    """Sync a file or a directory. A rename lasts through a power cut only once its directory is synced."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except PermissionError:  # Windows, or a directory that may be written and not listed
-        return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def clear_leftovers(directory: str, prefix: str = ".") -> None:
+def clear_leftovers(directory: Place, prefix: str = ".") -> None:
     """Remove the temporary files of killed saves. A running save holds a lock on its own."""
-    with suppress(OSError), os.scandir(directory) as entries:
+    if not directory.is_local:
+        return
+    with suppress(OSError), os.scandir(directory.path) as entries:
         for entry in itertools.islice(entries, _SEARCHED):
             if entry.name.startswith(prefix) and entry.name.endswith(_SUFFIX) and entry.is_file(follow_symlinks=False):
                 with suppress(OSError), io.FileIO(entry.path, "r+") as file:

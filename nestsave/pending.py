@@ -30,6 +30,7 @@ class _State:
     def __init__(self) -> None:
         self.starting = threading.RLock()
         self.saves: list[_Save] = []
+        self.finalizer: object = None
 
 
 _state = _State()
@@ -70,6 +71,8 @@ def start(prepare: Callable[[], Callable[[], None]]) -> concurrent.futures.Futur
             save.set_result(None)
 
     with _state.starting:
+        if (workers := sys.modules.get("multiprocessing.util")) and not _state.finalizer:
+            _state.finalizer = workers.Finalize(None, _report_at_exit, exitpriority=0)  # its children skip atexit
         wait()
         work, save = [prepare()], _Save()
         save.set_running_or_notify_cancel()

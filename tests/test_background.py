@@ -95,3 +95,13 @@ def test_a_forked_child_does_not_wait_for_its_parents_save(path, tmp_path):
     """
     run(code, path, tmp_path / "child")
     assert_same([nestsave.load(path), nestsave.load(tmp_path / "child")], [np.ones(1 << 20), "child"])
+
+
+def test_a_forked_worker_reports_an_unseen_failure(tmp_path):
+    code = """
+        import multiprocessing, nestsave, sys
+        worker = multiprocessing.get_context("fork").Process(target=nestsave.save_async, args=(sys.argv[1], 1))
+        worker.start()
+        worker.join()
+    """
+    assert "FileNotFoundError" in run(code, tmp_path / "no/folder").stderr

@@ -1,6 +1,7 @@
 """Save, keep and load the steps of a training run."""
 
 import concurrent.futures
+import copy
 import dataclasses
 import errno
 import operator
@@ -105,6 +106,8 @@ class History:
         return Path(place) if place.is_local else place
 
     def _place(self, step: int) -> Place:
+        if not hasattr(step, "__index__"):
+            raise TypeError(f"a step is a whole number, not {type(step).__name__}; the order is save(step, state)")
         if isinstance(step, bool) or operator.index(step) < 0:
             raise ValueError(f"a step is a whole number from 0, not {step!r}")
         return self._directory.join(steps.file_name(operator.index(step)))
@@ -119,7 +122,16 @@ class History:
 
     def _read(self, step: int | None, read: Callable[[Place], Result]) -> Result:
         self.wait()
-        found = self._scanner.scan()
+        while True:
+            found = self._scanner.scan()
+            try:
+                return self._read_one(step, found, read)
+            except (CorruptFileError, FileNotFoundError):
+                # A running job may have replaced the latest step since the scan.
+                if step is not None or [each.mark for each in self._scanner.scan()] == [each.mark for each in found]:
+                    raise
+
+    def _read_one(self, step: int | None, found: list[Step], read: Callable[[Place], Result]) -> Result:
         number = found[-1].number if step is None and found else step
         if number is None or not self._place(number).exists():
             have = f"has the steps {listing([str(each.number) for each in reversed(found)])}" if found else "is empty"
@@ -138,27 +150,29 @@ class History:
     ) -> tuple[Callable[[], Contents], Callable[[Contents], None]]:
         """The two halves of a save: what must see the live state, and what may run in the background."""
         path = self._place(number)
-        new = Step(operator.index(number), path, b"", 0, sequence=0, metrics=_numbers(metrics or {}))
+        new = Step(operator.index(number), path, b"", 0, sequence=0, metrics=_numbers(metrics))
+        metadata = copy.deepcopy(dict(self._metadata or {}))
 
         def collect() -> Contents:
             self._check(new, self._scanner.scan())
             with about(path):
-                return saving.collect(state, self._select, self._metadata)
+                return saving.collect(state, self._select, metadata)
 
         def write(contents: Contents) -> None:
             self._directory.make_directory()
-            with commit.locked(self._directory), about(path):
+            with commit.locked(self._directory) as alone, about(path):
                 commit.clear_leftovers(self._directory)
                 try:
-                    self._write(new, contents, progress)
+                    self._write(new, contents, metadata, progress)
                 finally:
-                    increments.sweep(self._directory, self._scanner.scan())
+                    if alone:  # else the interrupted save has data files that no root names yet
+                        increments.sweep(self._directory, self._scanner.scan())
 
         return collect, write
 
     def _check(self, new: Step, found: list[Step]) -> None:
         policy = self._policy
-        if new.path.exists() and new.number not in (step.number for step in found):
+        if new.path.exists() and new.number not in (step.number for step in found if step.replaceable):
             raise FileExistsError(
                 errno.EEXIST, "History did not write this file, so it will not replace it", new.path.name
             )
@@ -170,10 +184,10 @@ class History:
         if policy.best and new.metrics and not any(policy.best[0] in step.metrics for step in (new, *found)):
             warnings.warn(f"keep_best uses {policy.best[0]!r}, and the metrics are {list(new.metrics)}", stacklevel=4)
 
-    def _write(self, new: Step, contents: Contents, progress: Progress) -> None:
+    def _write(self, new: Step, contents: Contents, metadata: dict[Any, Any], progress: Progress) -> None:
         found = self._scanner.scan()
         record = {steps.KEY: steps.record(new.number, new.metrics, found)}
-        contents = dataclasses.replace(contents, metadata=saving.erase_metadata({**(self._metadata or {}), **record}))
+        contents = dataclasses.replace(contents, metadata=saving.erase_metadata(metadata | record))
         others = [step for step in found if step.number != new.number]
         dropped = self._policy.dropped([*others, new])
         # Whatever the options say, an old step goes only for one that would survive a power cut.
@@ -193,9 +207,11 @@ class History:
             self._directory.sync()  # or a power cut could bring a root back without its data files
 
 
-def _numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+def _numbers(metrics: Mapping[str, Any] | None) -> dict[str, float]:
+    if not isinstance(metrics, Mapping | None):
+        raise TypeError(f"metrics must be like {{'loss': 0.5}}, not {type(metrics).__name__}")
     numbers = {}
-    for name, value in metrics.items():
+    for name, value in (metrics or {}).items():
         try:
             numbers[name] = float(value.item() if hasattr(value, "item") else value)
         except (TypeError, ValueError, RuntimeError):

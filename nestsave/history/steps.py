@@ -13,7 +13,7 @@ import numpy as np
 from nestsave.checkpoint import Checkpoint
 from nestsave.errors import CorruptFileError, about
 from nestsave.packing import parsing, require
-from nestsave.store import header, ranges
+from nestsave.store import header, identify, ranges
 from nestsave.store.index import Index
 from nestsave.store.places import Place, Status
 from nestsave.store.workers import Crew
@@ -21,6 +21,8 @@ from nestsave.store.workers import Crew
 KEY = "nestsave.history"  # of a step's record in its metadata
 _NAME = re.compile(r"step-[0-9]{8,}\.nest")
 _MARK_BYTES = 4
+_RESCANS = 100
+_REMEMBERED = 64  # earlier steps in a record, beside the damaged ones
 
 
 def file_name(number: int) -> str:
@@ -39,6 +41,7 @@ class Step:
     earlier: dict[int, bytes] = field(default_factory=dict)  # the marks of the steps that it found
     usage: dict[str, int] = field(default_factory=dict)  # bytes in each data file
     nbytes: int = 0
+    replaceable: bool = True  # False if nothing in the file shows that it ever was a step
 
 
 def record(number: int, metrics: dict[str, float], existing: list[Step]) -> dict[str, Any]:
@@ -48,7 +51,11 @@ def record(number: int, metrics: dict[str, float], existing: list[Step]) -> dict
         "time": time.time(),
         "metrics": metrics,
         # A file too damaged to give its own place in the order can still be found here.
-        "earlier": {step.number: step.mark for step in existing},
+        "earlier": {
+            step.number: step.mark
+            for age, step in enumerate(reversed(existing))
+            if age < _REMEMBERED or step.sequence is None
+        },
     }
 
 
@@ -66,6 +73,17 @@ class Scanner:
 
     def scan(self) -> list[Step]:
         """The steps, oldest first."""
+        steps, listed = self._scan_once()
+        # A running job may add one step and remove another during a scan, which hides both. Then the listing changes.
+        for _ in range(_RESCANS):
+            if steps and len(listed) == len(self._known) and not self._directory.is_local:
+                break
+            before, (steps, listed) = listed, self._scan_once()
+            if before == listed:
+                break
+        return steps
+
+    def _scan_once(self) -> tuple[list[Step], set[tuple[str, Status]]]:
         found, before = self._directory.files(_NAME).items(), self._known
         known = {key: before[key] for key in found if key in before and key[1].version is not None}
 
@@ -77,16 +95,20 @@ class Scanner:
 
         Crew([key for key in found if key not in known], 1 if self._directory.is_local else ranges.REQUESTS).run(read)
         self._known = known
-        return _ordered(filter(None, known.values()))
+        return _ordered(filter(None, known.values())), set(found)
 
 
 def _read(number: int, path: Place, status: Status) -> Step | None:
-    """None for a sound file that History did not write under this name."""
+    """None for a file that History did not write under this name."""
     try:
         with Checkpoint(path) as checkpoint:
             found, reader = checkpoint.metadata().get(KEY), checkpoint.reader
     except CorruptFileError:
-        return Step(number, path, header.digest_in(path.fetch(0, header.SIZE))[:_MARK_BYTES], status.modified)
+        head = path.fetch(0, identify.SNIFFED_BYTES)
+        if identify.foreign_format(head):
+            return None
+        is_ours = header.MAGIC.startswith(head[: len(header.MAGIC)].rstrip(b"\0")) or identify.HDF5 in head
+        return Step(number, path, header.digest_in(head)[:_MARK_BYTES], status.modified, replaceable=is_ours)
     if not isinstance(found, dict) or found.get("step") != number:
         return None
     with about(path), parsing("its record as a step"):
@@ -112,8 +134,11 @@ def _ordered(steps: Iterable[Step]) -> list[Step]:
     newest = steps[-1]
 
     def may_be_newer(step: Step) -> bool:
-        if step.sequence is not None or step.number not in newest.earlier:
-            return step.sequence is None
-        return step.mark != newest.earlier[step.number] if step.mark else step.modified >= newest.modified
+        if step.sequence is not None:
+            return False
+        if step.number in newest.earlier and step.mark:
+            return step.mark != newest.earlier[step.number]
+        was_there = step.number in newest.earlier or len(newest.earlier) >= _REMEMBERED
+        return not was_there or step.modified >= newest.modified
 
     return sorted(steps, key=may_be_newer)

@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import cast
@@ -24,6 +25,7 @@ if sys.platform != "win32":
 _SUFFIX = ".nestsave-tmp"
 _UPLOAD = ".upload."
 _SEARCHED = 10_000  # entries of a directory, so that a save into a huge one stays quick
+_turns: set[tuple[int, str]] = set()
 
 
 def replacing(
@@ -66,6 +68,8 @@ def _renaming(path: Place, durable: bool) -> Iterator[io.FileIO]:
     prefix = f".{xxh3_64_hexdigest(os.fsencode(name))}."
     temporary = ""
     try:
+        if path.name.endswith(("/", os.sep)):
+            raise IsADirectoryError(errno.EISDIR, "Names a directory; give the path of a file", target)
         old = _replaceable(target)
         clear_leftovers(Place(directory), prefix)
         file = None
@@ -94,16 +98,24 @@ def _renaming(path: Place, durable: bool) -> Iterator[io.FileIO]:
 
 
 @contextmanager
-def locked(directory: Place) -> Iterator[None]:
-    """Take turns with other writers in a directory, where the file system has locks."""
+def locked(directory: Place) -> Iterator[bool]:
+    """Take turns with other writers in a directory, where the file system has locks.
+
+    Gives False to a signal handler that has interrupted this thread's own turn, and would wait for ever.
+    """
+    if (turn := (threading.get_ident(), directory.name)) in _turns:
+        yield False
+        return
     with ExitStack() as stack:
+        stack.callback(_turns.discard, turn)
+        _turns.add(turn)
         if sys.platform != "win32" and directory.is_local:
             with suppress(OSError):
                 stack.callback(os.close, descriptor := os.open(directory.path, os.O_RDONLY))
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 # Closing would not unlock while a forked child has the descriptor too.
                 stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
-        yield
+        yield True
 
 
 def clear_leftovers(directory: Place, prefix: str = ".") -> None:

@@ -6,12 +6,13 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
-from nestsave.errors import CorruptFileError
+from nestsave.errors import CorruptFileError, NestsaveError
 from nestsave.progress import Meter
 from nestsave.store import codec, files, header, identify, index, places, ranges
 from nestsave.store.index import Block
@@ -23,6 +24,7 @@ from nestsave.tensors.memory import Arena
 from nestsave.text import plain
 
 _LONGEST_JOB = 16 << 20
+HELD_FILES = 32
 # Where some bytes of a block go: into a vector, or to a function that must not keep them.
 Target = Array | Callable[[Array], object]
 File = io.FileIO | RemoteFile
@@ -60,6 +62,7 @@ def _open(place: Place, *, is_root: bool) -> tuple[File, header.Header]:
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.ESPIPE, "Not a regular file; copy its contents to one first")
         head = bytes(files.read(file, 0, min(status.st_size, identify.SNIFFED_BYTES)))
+        files.expect_long_reads(file)
         return file, header.decode(head, status.st_size)
     except BaseException:
         file.close()
@@ -126,6 +129,11 @@ class Reader:
             self.schema, self.nodes, table = self._tables(file)
             self.index = index.decode(table, self.header.length, self.header.tables)
             self._directory = place.resolved().parent() if self.index.files else place
+            if place.is_local and len(self.index.files) <= HELD_FILES:
+                # Held open, they outlast the removal of this root. One that fails is reported when it is needed.
+                for number in range(1, len(self.index.files) + 1):
+                    with suppress(NestsaveError, OSError):
+                        self.file(number)
         except BaseException:
             self.close()
             raise

@@ -12,7 +12,7 @@ from nestsave.progress import Meter
 from nestsave.store.index import BLOCK, Block, DataFile, Index
 from nestsave.store.places import Place
 from nestsave.store.plan import Dataset, Plan, PlannedBlock
-from nestsave.store.reader import Reader
+from nestsave.store.reader import HELD_FILES, Reader
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors import dtypes
 
@@ -68,6 +68,10 @@ class Reuser:
         found: dict[int, Located] = {}
         moved: set[int] = set()
         verified, self._verified = self._verified, {}
+        if len(matches) + 2 > HELD_FILES:  # a step adds up to two, and each costs its readers a descriptor
+            by_use = sorted(matches, key=lambda file: -sum(block.stored for block in matches[file].values()))
+            for file in by_use[HELD_FILES // 2 :]:
+                moved |= matches.pop(file).keys()
         for file, blocks in matches.items():
             data = reader.index.files[file - 1]
             try:

@@ -34,6 +34,9 @@ class Options:
     threads: int | None = None
 
     def __post_init__(self) -> None:
+        for name in ("level", "chunk_bytes"):
+            if (value := getattr(self, name)) is not None and not hasattr(value, "__index__"):
+                raise TypeError(f"{name} must be an integer, not {value!r}")
         if self.compression not in (None, "zstd"):
             raise ValueError(f"unknown compression {self.compression!r}; use 'zstd' or None")
         if self.level is not None and self.compression is None:

@@ -121,7 +121,7 @@ def _fits(cls: type, origin: Type) -> bool:
         return fields is not None and set(fields) == set(origin.fields)
     if origin.kind == "pytree":
         return pytrees.is_node(cls) and classes.dataclass_fields(cls) is None
-    return origin.kind == "namespace" and any(base in classes.ancestors(cls) for base in classes.NAMESPACES)
+    return origin.kind == "namespace" and classes.is_namespace(cls)
 
 
 def instance_maker(cls: Any, origin: Type) -> Maker | None:

@@ -36,6 +36,11 @@ BASES: dict[Any, Callable[[Any], Any]] = {
 }
 # Classes whose instances are nothing but their attributes.
 NAMESPACES = (types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
+_NAMED_NAMESPACES = ("equinox.nn._shared:SharedNode", "transformers.generation.configuration_utils:GenerationConfig")
+
+
+def is_namespace(cls: type) -> bool:
+    return any(base in NAMESPACES or name_of(base) in _NAMED_NAMESPACES for base in ancestors(cls))
 
 
 def name_of(cls: Any) -> str:
@@ -90,6 +95,8 @@ def dataclass_fields(cls: type) -> tuple[str, ...] | None:
 
 def namedtuple_fields(cls: type) -> tuple[str, ...] | None:
     fields = member(cls, "_fields") if issubclass(cls, tuple) else None
+    if type(count := member(cls, "n_sequence_fields")) is int:  # its equivalent in C, such as what `torch.max` gives
+        fields = named if len(named := member(cls, "__match_args__") or ()) == count else None
     return fields if type(fields) is tuple and all(type(name) is str for name in fields) else None
 
 
@@ -126,7 +133,7 @@ def attribute_values(instance: Any, names: Iterable[str], values: Iterable[Any])
                 found[name] = value
         elif name == "__dict__":
             object.__setattr__(instance, name, instance)
-        else:
+        elif dict.__contains__(instance, name):  # `select` may have left the item out
             found[name] = dict.__getitem__(instance, name)
     return found
 

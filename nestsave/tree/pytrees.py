@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from nestsave.errors import UnsupportedTypeError
+from nestsave.text import listing, plain
 from nestsave.tree import classes, code
 from nestsave.tree.nodes import BOX, RECORD, Parts, Static, Type
 
@@ -30,8 +32,7 @@ def is_axis_box(cls: type) -> bool:
 def flax_splitter(cls: type) -> Callable[[Any], Parts] | None:
     name = classes.name_of(cls)
     if is_graph_node(cls):
-        split = sys.modules["flax.nnx"].split
-        return lambda module: Parts(Type(BOX, "state", name, ("value",)), None, (split(module)[1],))
+        return lambda module: Parts(Type(BOX, "state", name, ("value",)), None, (_graph_state(module),))
     if is_variable(cls):
         origin = Type(BOX, "variable", name, ("value", "metadata"))
         return lambda variable: Parts(origin, None, (variable.get_raw_value(), Static(variable.get_metadata())))
@@ -39,6 +40,16 @@ def flax_splitter(cls: type) -> Callable[[Any], Parts] | None:
         if cls is getattr(sys.modules.get(module), short, None):
             return lambda mapping: Parts(Type(BOX, "flax", short, ("value",)), None, (getattr(mapping, contents),))
     return None
+
+
+def _graph_state(module: Any) -> Any:
+    graph, state = sys.modules["flax.nnx"].split(module)
+    if code.holds_tensors(graph):
+        names = [plain(str(name)) for name, value in graph.attributes if code.holds_tensors(value)]
+        raise UnsupportedTypeError(
+            f"nnx leaves the tensors in its static attribute {listing(names)} out of its state; use an nnx.Variable"
+        )
+    return state
 
 
 def build_mapping(name: str, contents: dict[Any, Any]) -> Any:

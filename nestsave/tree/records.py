@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
 from nestsave.text import listing, plain
+from nestsave.tree import classes
 from nestsave.tree.nodes import RECORD, Type
 
 
@@ -71,7 +72,10 @@ def class_for(origin: Type, base: type = Record) -> Any:
     with _CREATING:
         cls = _CLASSES.get((origin, base))
         if cls is None:
-            members = {**(_accessors(origin.fields) if base is Record else {}), "_origin": origin}
+            members = {
+                **(_accessors(origin.fields) if base is Record else {"__reduce_ex__": _reduce}),
+                "_origin": origin,
+            }
             cls = type(plain(origin.short_name), (base,), members | {"__module__": "nestsave"})
             _CLASSES[origin, base] = cls
     return cls
@@ -93,6 +97,16 @@ def _accessors(fields: tuple[str, ...]) -> dict[str, Any]:
         if name not in _RESERVED and not (name.startswith("__") and name.endswith("__"))
     }
     return members | {"_fields": fields, "_positions": positions, "__match_args__": fields}
+
+
+def _reduce(instance: Any, _: int) -> tuple[Any, ...]:
+    """Pickle cannot find a class from `class_for` by its name."""
+    content = classes.BASES[type(instance).__base__](instance)
+    return _restore_subclass, (type(instance)._origin, content), dict(vars(instance))
+
+
+def _restore_subclass(origin: Type, content: Any) -> Any:
+    return classes.copy_as(class_for(origin, type(content)), content)
 
 
 def _restore(origin: Type, values: tuple[Any, ...]) -> Record:

@@ -1,5 +1,6 @@
 """Keep the parts of a tree whose paths match patterns."""
 
+import collections
 import functools
 import itertools
 import re
@@ -43,7 +44,7 @@ class _Matcher:
             bit += 1
         self.start = self._close(self.start)
         self._all_ends = sum(self.ends)
-        self._next = functools.cache(self._read)
+        self._next = functools.lru_cache(4096)(self._read)
 
     def _close(self, state: int) -> int:
         while (more := state | (state & self._stars) << 1 | (state & self._skips) << 2) != state:
@@ -67,7 +68,7 @@ def select(tree: Tree, patterns: Patterns | None) -> Tree:
     """A pattern that matches a container matches all inside it. An exclusion wins over any inclusion."""
     if patterns is None:
         return tree
-    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    patterns = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
     if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
         raise ValueError(f"select must be a pattern or a list of patterns, not {patterns!r}")
     wanted = _wanted(tree, patterns)
@@ -84,21 +85,35 @@ def select(tree: Tree, patterns: Patterns | None) -> Tree:
 
 
 def _wanted(tree: Tree, patterns: list[str]) -> list[bool]:
-    matcher, finder = _Matcher(patterns), Paths(tree)
-    excluding = sum(end for end, pattern in zip(matcher.ends, patterns) if pattern.startswith("!"))
-    including = sum(matcher.ends) - excluding
-    states, matches = [matcher.start] * len(tree.types), [0] * len(tree.types)
+    # A list of thousands of exact paths would make the automaton as wide, so those are looked up instead.
+    exact = {pattern: "/" + pattern.removeprefix("!").strip("/") for pattern in patterns if "*" not in pattern}
+    wild = [pattern for pattern in dict.fromkeys(patterns) if pattern not in exact]
+    matcher, finder, longest = _Matcher(wild), Paths(tree), max(map(len, exact.values()), default=0)
+    # Bits 0 and 1 of a match are for an exact path that includes, and one that excludes.
+    ends = {pattern: end << 2 for pattern, end in zip(wild, matcher.ends)}
+    bits: dict[str, int] = collections.defaultdict(int)
+    for pattern, path in exact.items():
+        bits[path] |= 1 << pattern.startswith("!")
+    count, reached = len(tree.types), set()
+    states, matches, trails = [matcher.start] * count, [0] * count, [""] * count
     for node in tree.containers:
         for step, child in zip(finder.steps(node), tree.children(node)):
-            states[child], matched = (
-                (states[node], 0) if step is NO_STEP else matcher.step(states[node], paths.text(step))
-            )
-            matches[child] = matches[node] | matched
+            state, matched, trail = states[node], 0, trails[node]
+            if step is not NO_STEP:
+                state, matched = matcher.step(state, text := paths.text(step))
+                matched <<= 2
+                for part in text.split("/") if len(trail) <= longest else ():
+                    if (trail := f"{trail}/{part}") in bits:
+                        matched |= bits[trail]
+                        reached.add(trail)
+            states[child], matches[child], trails[child] = state, matches[node] | matched, trail
     used = functools.reduce(int.__or__, set(matches))
-    for end, pattern in zip(matcher.ends, patterns):
-        if not used & end:
+    for pattern in patterns:
+        if not (exact[pattern] in reached if pattern in exact else used & ends[pattern]):
             raise MismatchError(f"select={plain(pattern)!r} matches nothing; {_near_misses(finder, pattern)}")
-    return [not matched & excluding and bool(matched & including or not including) for matched in matches]
+    excluding = 2 + sum(end for pattern, end in ends.items() if pattern.startswith("!"))
+    everything = all(pattern.startswith("!") for pattern in patterns)
+    return [not matched & excluding and bool(matched or everything) for matched in matches]
 
 
 def _near_misses(finder: Paths, pattern: str) -> str:

@@ -123,7 +123,7 @@ def _class_splitter(cls: type) -> Splitter | None:
     if (fields := classes.dataclass_fields(cls)) is not None:
         return _dataclass_splitter(cls, fields)
     slots = classes.slots(cls)
-    if issubclass(cls, classes.NAMESPACES):
+    if classes.is_namespace(cls):
 
         def split(instance: Any) -> Parts:
             found = _attributes(instance, slots)

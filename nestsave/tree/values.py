@@ -140,7 +140,7 @@ GENERATORS = ("random.Random", "numpy.BitGenerator", "numpy.Generator", "numpy.R
 
 def _codec_name(cls: type) -> str | None:
     if issubclass(cls, np.generic):
-        return "numpy.scalar"
+        return "numpy.scalar" if cls.__module__.startswith(("numpy", "ml_dtypes")) else None
     if issubclass(cls, np.dtype):
         return "numpy.dtype"
     if cls in (pathlib.PosixPath, pathlib.WindowsPath):

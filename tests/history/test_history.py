@@ -13,6 +13,7 @@ from support import ROOT, blocks, flip, weights
 
 import nestsave
 from nestsave import History
+from nestsave.store import commit, places
 
 
 @pytest.fixture(params=[False, True], ids=["plain", "incremental"])
@@ -164,3 +165,51 @@ def test_killing_a_loop_of_saves_loses_nothing(tmp_path, incremental):
             assert run.load(step)["fast"][0] == step
     History(tmp_path, keep_last=1).save(10**6, None)
     assert os.listdir(tmp_path) == ["step-01000000.nest"]
+
+
+def test_a_signal_handler_can_save_during_a_save(history):
+    def interrupt(done, total):
+        if not run.steps() and not interrupted:
+            interrupted.append(True)
+            run.save(99, weights(9, seed=1))
+
+    interrupted = []
+    run = history(progress=interrupt, threads=1)
+    run.save(1, weights(9))
+    assert [run.load(step).shape for step in (1, 99)] == [(9,), (9,)]
+
+
+def test_metadata_is_taken_at_the_call(history):
+    metadata = {"epoch": 0}
+    run = history(metadata=metadata)
+    run.save(5, 1)
+    with run, commit.locked(places.of(run.path(0).parent)):
+        run.save_async(0, 1)
+        metadata["epoch"] = 1
+    with nestsave.open(run.path(0)) as file:
+        assert file.metadata["epoch"] == 0
+
+
+def test_text_under_a_steps_name_is_not_replaced(tmp_path):
+    run = History(tmp_path)
+    run.path(5).write_text("my notes")
+    with pytest.raises(FileExistsError, match="did not write"):
+        run.save(5, 1)
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_a_reader_follows_a_running_job(tmp_path, incremental):
+    command = [
+        sys.executable,
+        "-c",
+        LOOP.replace("keep_last=2, keep_every=5", "keep_last=1"),
+        tmp_path,
+        str(incremental),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as loop:
+        try:
+            loop.stdout.readline()
+            seen = [History(tmp_path).load()["fast"][0] for _ in range(150)]
+        finally:
+            loop.kill()
+    assert seen == sorted(seen)

@@ -83,3 +83,20 @@ def test_a_data_file_must_be_the_right_one_and_in_the_directory(tmp_path):
     shutil.copy(theirs, ours)
     with pytest.raises(nestsave.CorruptFileError, match="another save"):
         History(tmp_path / "a").load()
+
+
+def test_an_open_step_outlasts_its_replacement(tmp_path):
+    run = History(tmp_path, incremental=True)
+    run.save(0, [np.ones(9)])
+    with nestsave.open(run.path(0)) as file:
+        run.save(0, [np.zeros(9)])
+        assert_same(file[0][:], np.ones(9))
+
+
+def test_scattered_changes_do_not_pile_up_data_files(tmp_path):
+    run, state = History(tmp_path, incremental=True, keep_last=1), [weights(99, seed=n) for n in range(100)]
+    for step in range(45):
+        state[step] += 1
+        run.save(step, state)
+        assert len(data_files(tmp_path)) <= 32
+    assert_same(run.load(), state)

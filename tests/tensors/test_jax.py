@@ -161,3 +161,19 @@ def test_flax_state_loads_with_no_framework_and_saves_again(path):
     """
     run(code, path)
     assert jax.tree.structure(nestsave.load(path)) == jax.tree.structure(state)
+
+
+def test_tensors_that_nnx_would_drop_are_refused(path):
+    model, table = Tied(0), jnp.ones(5)
+    model.lookup = lambda at: table[at]
+    with pytest.raises(nestsave.UnsupportedTypeError, match=r"cannot save model .*attribute lookup"):
+        nestsave.save(path, {"model": model})
+
+
+def test_equinox_shared_weights(path):
+    def make(seed):
+        layers = tuple(eqx.nn.Linear(2, 2, key=key) for key in jax.random.split(jax.random.key(seed)))
+        return eqx.nn.Shared(layers, lambda pair: pair[1].weight, lambda pair: pair[0].weight)
+
+    nestsave.save(path, make(0))
+    assert eqx.tree_equal(nestsave.load(path, like=make(1))(), make(0)())

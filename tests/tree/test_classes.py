@@ -233,3 +233,20 @@ def test_hugging_face_config_and_output(again):
     assert type(output) is CausalLMOutput
     assert output.logits is output["logits"] is output[0]
     assert output.loss is None
+
+
+def test_named_tuples_from_c_keep_their_fields(again):
+    import torch
+
+    assert again(torch.tensor([1, 3]).max(0)).indices == 1
+
+
+def test_generation_config(again):
+    from transformers import GenerationConfig
+
+    assert again(GenerationConfig(max_length=7)) == GenerationConfig(max_length=7)
+
+
+def test_stand_in_for_a_subclass_can_be_pickled(again):
+    loaded = again(type("Gone", (dict,), {})(a=1))
+    assert_same(pickle.loads(pickle.dumps(loaded)), loaded)

@@ -99,3 +99,16 @@ def test_damage_elsewhere_does_not_stop_a_partial_load(path, compression):
     assert caught.value.paths == ["a"]
     assert_same(nestsave.load(path, select="!a"), {"b": state["b"]})
     assert_same(nestsave.load(path, at="b"), state["b"])
+
+
+def test_part_of_a_model_output(again):
+    import torch
+    from transformers.modeling_outputs import CausalLMOutput
+
+    loaded = again(CausalLMOutput(loss=torch.ones(1), logits=torch.ones(2)), select="logits")
+    assert (list(loaded), loaded.loss, loaded.logits.shape) == (["logits"], None, (2,))
+
+
+def test_thousands_of_exact_paths(again):
+    state = {f"layer.{n}.lora": n for n in range(20_000)}
+    assert list(again(state, select=list(state)[::2]).values()) == list(range(0, 20_000, 2))

@@ -9,6 +9,7 @@ from benchmarks.harness import Bench, row
 SUITES = {
     "save": core.save,
     "load": core.load,
+    "cold": core.cold,
     "tiny": core.tiny,
     "inspect": core.inspect,
     "memory": memory.memory,

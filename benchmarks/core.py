@@ -22,8 +22,13 @@ def save(bench: Bench) -> None:
 
 def load(bench: Bench) -> None:
     for model in ("GPT-2", "SmolLM2"):
-        write_files(bench, (*PEERS, *REFERENCES, "disk"), models.weights(model))
+        write_files(bench, (*PEERS, *REFERENCES), models.weights(model))
         bench.compare(f"Load {model}, warm", fresh_loads(bench, (*PEERS, *REFERENCES)), 1, reference=REFERENCES)
+
+
+def cold(bench: Bench) -> None:
+    for model in ("GPT-2", "SmolLM2"):
+        write_files(bench, (*PEERS, "disk"), models.weights(model))
         bench.compare(f"Load {model}, cold", fresh_loads(bench, (*PEERS, "disk"), warm=False), 1, reference=["disk"])
 
 

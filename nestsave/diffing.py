@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nestsave.formats.exporting import data_entries
-from nestsave.formats.streams import PIECE, pieces
+from nestsave.formats.streams import PIECE, crew, pieces
 from nestsave.numerics import is_numeric, numbers
 from nestsave.opening import Opened
 from nestsave.packing import pack
 from nestsave.progress import Meter
-from nestsave.store.workers import Crew, thread_count
 from nestsave.summary import type_name, value_text
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import Array
@@ -44,6 +43,7 @@ class Difference(NamedTuple):
     old: str | None
     new: str | None
     distance: Distance | None = None
+    is_tensor: bool = False
 
 
 @dataclass
@@ -157,7 +157,7 @@ def _compare(old: _Side, new: _Side, strict: bool, meter: Meter) -> tuple[list[D
         if same:
             unchanged += core in LEAVES and old.tree.type(left) != OMITTED
         else:
-            found.append(Difference(CHANGED, old.path(left), old.text(left), new.text(right), distance))
+            found.append(Difference(CHANGED, old.path(left), old.text(left), new.text(right), distance, core == TENSOR))
     return found, unchanged
 
 
@@ -210,8 +210,8 @@ def _distances(old: _Side, new: _Side, pairs: list[tuple[int, int]], meter: Mete
                 _add_piece(distance, ours, dtypes.carried(before.dtype), theirs, dtypes.carried(after.dtype))
                 meter.advance(len(ours))
 
-    meter.expect(sum(stop - start for _, _, runs, _ in jobs for start, stop in runs))
-    Crew(jobs, thread_count(None)).run(work)
+    meter.expect(total := sum(stop - start for _, _, runs, _ in jobs for start, stop in runs))
+    crew(jobs, total).run(work)
     return distances
 
 

@@ -11,7 +11,7 @@ from nestsave import formats, reshaping, saving
 from nestsave.checkpoint import Checkpoint
 from nestsave.errors import CorruptFileError, UnsupportedTypeError, about
 from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
-from nestsave.formats.streams import DamagedTensorError
+from nestsave.formats.streams import EXPANSION, DamagedTensorError
 from nestsave.store.arrays import Stored
 from nestsave.store.index import Form
 from nestsave.summary import Forms
@@ -24,6 +24,7 @@ from nestsave.tree.paths import Path, Paths
 from nestsave.tree.select import Patterns, select
 
 _EXPLAINED = 5
+_ANY_FILE_BYTES = 1 << 30  # the largest tensor that a file of any size may claim
 
 
 class Opened(ABC):
@@ -94,9 +95,10 @@ class Foreign(Opened):
         self.name, self.format = name, format_name
         with about(name):
             imported = formats.adapter(format_name).read(path, resources)
-            contents = saving.gather(_readable(erase(imported.state)), saving.erase_metadata(imported.metadata))
+            self.file_bytes = sum(map(os.path.getsize, imported.files or (path,)))
+            tree = _readable(erase(imported.state), max(_ANY_FILE_BYTES, self.file_bytes * EXPANSION))
+            contents = saving.gather(tree, saving.erase_metadata(imported.metadata))
         self.tree, self.metadata_tree, self._sources = contents.tree, contents.metadata, contents.sources
-        self.file_bytes = sum(map(os.path.getsize, imported.files or (path,)))
         numbered: dict[Form, int] = {}
         found = (Form(dtypes.carried(tensor.dtype), tensor.shape) for tensor in self._sources)
         numbers = np.array([numbered.setdefault(form, len(numbered)) for form in found], np.int64)
@@ -122,11 +124,15 @@ class Foreign(Opened):
                 raise damage from error.__cause__
 
 
-def _readable(tree: Tree) -> Tree:
+def _readable(tree: Tree, most_bytes: int) -> Tree:
     """What cannot be saved is an error only once it is wanted, like what cannot be read."""
+    reasons = {node: cause(tree.payloads[node].error) for node in tree.where(REFUSED.__eq__)}
+    for node in tree.tensors:
+        if getattr(tensor := tree.payloads[node], "nbytes", 0) > most_bytes:
+            reasons[node] = f"it claims the shape {tuple(tensor.shape)}, and the file holds almost none of it"
     types, payloads = tree.types.copy(), tree.payloads.copy()
-    for node in tree.where(REFUSED.__eq__):
-        types[node], payloads[node] = len(tree.schema), cause(payloads[node].error)
+    for node, reason in reasons.items():
+        types[node], payloads[node] = len(tree.schema), reason
     return Tree([*tree.schema, UNSUPPORTED], types, payloads)
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nestsave.formats.streams import PIECE, pieces
+from nestsave.formats.streams import PIECE, crew, pieces
 from nestsave.numerics import is_numeric, numbers
 from nestsave.opening import Opened
 from nestsave.progress import Meter
-from nestsave.store.workers import Crew, thread_count
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.source import Source
 
@@ -38,9 +37,9 @@ def measure(found: Opened, tensors: list[int], meter: Meter) -> dict[int, Stats]
         with np.errstate(all="ignore"):
             results[number] = _stats(sources[number], meter)
 
-    meter.expect(sum(tensor.nbytes for tensor in sources.values()))
+    meter.expect(total := sum(tensor.nbytes for tensor in sources.values()))
     # The largest go first, so that no thread is left alone with one at the end.
-    Crew(sorted(sources, key=lambda number: -sources[number].nbytes), thread_count(None)).run(work)
+    crew(sorted(sources, key=lambda number: -sources[number].nbytes), total).run(work)
     return results
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -78,7 +79,8 @@ def diff(
     if as_json:
         lists = {kind: [_facts(entry) for entry in found.state if entry.kind == kind] for kind in _MARKS}
         metadata = [{"change": entry.kind} | _facts(entry) for entry in found.metadata]
-        totals = {"unchanged": found.unchanged, **json_numbers(_largest(found))}
+        largest = {name: (_largest(found, name) or [None])[0] for name in ("max_abs", "max_rel")}
+        totals = {"unchanged": found.unchanged, **json_numbers(largest)}
         print_json({"a": old, "b": new, "equal": is_equal, **lists, "metadata": metadata, **totals})
     elif not is_equal:
         _print_differences(Terminal(), found, everything)
@@ -116,9 +118,11 @@ def _facts(entry: Difference) -> dict[str, Any]:
     return {"path": entry.path} | sides | json_numbers(dataclasses.asdict(entry.distance) if entry.distance else {})
 
 
-def _largest(found: Differences) -> dict[str, float | None]:
-    distances = [entry.distance for entry in found.state if entry.distance and entry.distance.max_abs is not None]
-    return {name: max((getattr(each, name) for each in distances), default=None) for name in ("max_abs", "max_rel")}
+def _largest(found: Differences, measure: str) -> tuple[float, str] | None:
+    """Among tensors only, or a step counter would always be the answer."""
+    entries = (entry for entry in found.state if entry.distance and entry.is_tensor)
+    changes = ((getattr(entry.distance, measure), entry.path) for entry in entries)
+    return max((change for change in changes if change[0] is not None), key=operator.itemgetter(0), default=None)
 
 
 def _detail(entry: Difference) -> str:
@@ -154,6 +158,6 @@ def _print_differences(terminal: Terminal, found: Differences, everything: bool)
         terminal.print(terminal.style(f"… {len(entries) - len(shown):,} more; --all lists them.", dim=True))
     totals = ", ".join(f"{counts[kind]:,} {kind}" for kind in (ADDED, REMOVED, CHANGED))
     terminal.print(terminal.style(f"\n{totals}, {found.unchanged:,} equal", bold=True))
-    absolute, relative = _largest(found).values()
-    if absolute is not None and relative is not None:
-        terminal.print(f"largest change: {number(absolute)} absolute, {number(relative)} relative")
+    for name, label in (("max_abs", "absolute"), ("max_rel", "relative")):
+        if largest := _largest(found, name):
+            terminal.print(f"largest {label} change: {number(largest[0])} in {plain(largest[1]) or '/'}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
 from nestsave.formats import streams
-from nestsave.formats.interface import Imported, decoding, need, truncated
+from nestsave.formats.interface import Imported, decoding, in_natural_order, need, truncated
 from nestsave.formats.messagepack import Document, owned
 from nestsave.packing import require
 from nestsave.store import identify
@@ -90,4 +90,4 @@ def _read_pack(file: io.FileIO, prefix: bytes) -> Imported:
         state[name] = streams.in_file(file, start + low, high - low, _dtype(dtype), entry["shape"], dtype)
     scalars = header.get("scalars") or {}
     require(state.keys().isdisjoint(scalars), "a scalar has the name of a tensor")
-    return Imported(state | dict(scalars), dict(header.get("metadata") or {}))
+    return Imported(in_natural_order(state) | dict(scalars), dict(header.get("metadata") or {}))

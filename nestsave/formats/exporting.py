@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from nestsave import limits
 from nestsave.errors import UnsupportedTypeError
 from nestsave.formats.interface import Export
-from nestsave.formats.streams import PIECE, whole
+from nestsave.formats.streams import PIECE, crew, whole
 from nestsave.store import files
-from nestsave.store.workers import Crew, Scratch, thread_count
+from nestsave.store.workers import Scratch
 from nestsave.tensors import libraries, source
 from nestsave.tensors.source import Source
 from nestsave.text import counted, listing, plain
@@ -177,4 +177,4 @@ def write_tensors(export: Export, file: io.FileIO, placed: list[tuple[int, Sourc
         export.meter.advance(length)
 
     scratch = Scratch()
-    Crew(list(runs()), thread_count(export.options.threads)).run(work)
+    crew(list(runs()), sum(tensor.nbytes for _, tensor in placed), export.options.threads).run(work)

@@ -28,7 +28,6 @@ _SCALAR = "nestsave_scalar"  # the attribute that tells a Python number from an 
 _BFLOAT16 = np.dtype(dtypes.named("bfloat16"))
 _SOFT_LINKS = 16
 _REPEATED_LINKS = 1_000_000
-_SPARSE_BYTES = 1 << 30
 
 
 def read(path: str, resources: ExitStack) -> Imported:
@@ -129,8 +128,6 @@ def _dataset(dataset: Any) -> Any:
             importlib.import_module("hdf5plugin")
         if not h5z.filter_avail(code):
             return unsupported(f"it needs the HDF5 filter {code}; try pip install 'nestsave[convert]'")
-    if dataset.nbytes > max(_SPARSE_BYTES, dataset.id.get_storage_size() * streams.EXPANSION):
-        return damaged(f"it claims the shape {dataset.shape}, and the file holds almost none of it")
     is_string = h5py.check_string_dtype(dataset.dtype) is not None
     if (is_string and (dataset.dtype.hasobject or not dataset.shape)) or (
         _SCALAR in dataset.attrs and not dataset.shape

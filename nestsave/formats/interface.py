@@ -1,6 +1,7 @@
 """What a format's module provides, and how it reports the parts of a file that it cannot read."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -57,6 +58,15 @@ def damaged(reason: str) -> Opaque:
 
 def is_unreadable(value: Any) -> bool:
     return isinstance(value, Opaque) and value.origin in (UNSUPPORTED, DAMAGED)
+
+
+def in_natural_order(entries: dict[str, Any]) -> dict[str, Any]:
+    """For formats whose names have no order of their own: `h.2` goes before `h.10`."""
+
+    def key(name: str) -> list[Any]:
+        return [(len(part), part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+
+    return {name: entries[name] for name in sorted(entries, key=key)}
 
 
 def truncated(found: int, expected: int) -> CorruptFileError:

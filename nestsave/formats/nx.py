@@ -52,7 +52,7 @@ def _text(data: str | bytes) -> str | bytes:
 class _Decoder:
     def __init__(self, erlang: Any, file: io.FileIO, is_big_endian: bool) -> None:
         self._erlang, self._file, self._start, self._is_big_endian = erlang, file, file.tell(), is_big_endian
-        self.axes: dict[str, dict[str, Any]] = {"names": {}, "vectorized_axes": {}}
+        self.axes: dict[str, dict[str, Any]] = {"axis_names": {}, "vectorized_axes": {}}
 
     def container(self, term: tuple[Any, ...], path: tuple[Any, ...]) -> Call:
         tag = yield self._plain(term[0])
@@ -81,7 +81,7 @@ class _Decoder:
         dtype = _FLOAT8.get(kind) if bits == 8 and kind in _FLOAT8 else f"{_KINDS.get(kind)}{bits}"
         dtype, original = dtype if bits >= 8 else None, f"{{:{kind}, {bits}}}"
         if any(name is not None for name in names):
-            self.axes["names"][path] = names
+            self.axes["axis_names"][path] = names
         if len(term) == 5:
             tensor = streams.in_memory(term[4].value, dtype, shape, original)
         else:

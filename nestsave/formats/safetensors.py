@@ -15,7 +15,17 @@ import numpy as np
 from nestsave.errors import CorruptFileError, NestsaveError, UnsupportedTypeError
 from nestsave.formats import SHARD_INDEX, exporting, streams
 from nestsave.formats.exporting import Leaf
-from nestsave.formats.interface import AGAIN, Export, Imported, cause, damaged, decoding, need, truncated
+from nestsave.formats.interface import (
+    AGAIN,
+    Export,
+    Imported,
+    cause,
+    damaged,
+    decoding,
+    in_natural_order,
+    need,
+    truncated,
+)
 from nestsave.store import commit, files, identify
 from nestsave.tensors import dtypes
 from nestsave.tensors.source import Deferred, Source
@@ -72,7 +82,7 @@ def _read_file(path: str, resources: ExitStack) -> Imported:
         if isinstance(tensor, Deferred) and metadata.get("format") == "pt":
             tensor.library = "torch"
         offset += nbytes
-    return Imported(state, metadata, (path,))
+    return Imported(in_natural_order(state), metadata, (path,))
 
 
 def _diagnose(file: io.FileIO, start: int, error: Exception) -> NestsaveError:
@@ -121,7 +131,7 @@ def _read_shards(path: str, resources: ExitStack) -> Imported:
         for key, value in part.metadata.items():
             metadata[key if metadata.get(key, value) == value else f"{shard}:{key}"] = value
         paths.append(place)
-    return Imported(state, metadata, tuple(paths))
+    return Imported(in_natural_order(state), metadata, tuple(paths))
 
 
 def write(export: Export) -> None:

@@ -25,7 +25,7 @@ def test_added_removed_and_changed(diff, cli):
     assert (facts["equal"], facts["unchanged"], facts["max_abs"]) == (False, 1, 10)
     output = cli("diff", "a", "b").stdout
     assert "~ w       abs 10, rel 0.5, 2 of 3 differ\n" in output
-    assert "1 added, 2 removed, 3 changed, 1 equal" in output
+    assert "1 added, 2 removed, 3 changed, 1 equal\nlargest absolute change: 10 in w\n" in output
 
 
 def test_exit_statuses(diff, cli):

@@ -1,11 +1,14 @@
 """What no sample has, made by patching the samples."""
 
+import bz2
+import zlib
 from pathlib import Path
 
 import pytest
+import zstandard
 
 import nestsave
-from nestsave.formats.jld2.container import Container
+from nestsave.formats.jld2.container import Container, Data, Datatype
 from nestsave.formats.streams import mapped
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -35,6 +38,17 @@ def test_an_unknown_filter_or_version_is_named(imported, tmp_path):
         imported(patched(tmp_path, "shuffle_zstd.jld2", zstd, lz4))
     with pytest.raises(nestsave.UnsupportedTypeError, match=r"JLD2 format 0\.3"):
         imported(patched(tmp_path, "lux.jld2", b"version 0.2", b"version 0.3"))
+
+
+@pytest.mark.parametrize("code, compress", [(1, zlib.compress), (307, bz2.compress), (32015, zstandard.compress)])
+def test_each_codec_gives_exactly_the_declared_bytes(code, compress):
+    def decoded(data):
+        return bytes(Data(Datatype(0, 2), (3,), memoryview(compress(data)), (code,)).decoded())
+
+    assert decoded(b"abcdef") == b"abcdef"
+    for wrong in (b"abcde", bytes(1 << 20)):
+        with pytest.raises(ValueError):
+            decoded(wrong)
 
 
 def test_structs_and_tuples_keep_their_types(imported):

@@ -54,6 +54,11 @@ def test_export_lists_what_it_cannot_hold_and_its_hint_works(exported, tmp_path)
     assert list(load_file(exported(state, "out.safetensors", select=hint))) == ["layers.0.w", "layers.1.w"]
 
 
+def test_names_come_in_natural_order(imported, tmp_path):
+    save_file({"h.10.w": torch.ones(1).double(), "h.2.w": torch.ones(1), "a": torch.ones(1).half()}, tmp_path / "in")
+    assert list(imported(tmp_path / "in")) == ["a", "h.2.w", "h.10.w"]
+
+
 def test_names_that_would_merge_are_refused(exported):
     with pytest.raises(nestsave.UnsupportedTypeError, match=r"a/b \(another path also becomes a\.b"):
         exported({"a.b": weights(1), "a": {"b": weights(1)}}, "out.safetensors")

@@ -65,7 +65,7 @@ def test_converts_to_the_expected_values(sample, path):
         if "same_as" in entry:
             assert value is follow(tree, entry["same_as"])
         for name in {"names", "vectorized_axes"} & entry.keys():
-            assert metadata[name][entry["path"]] == entry[name]
+            assert metadata[name.replace("names", "axis_names")][entry["path"]] == entry[name]
     with opened(sample) as before, opened(path) as after:
         assert not diff(before, before.part(True, None, None), after, after.tree, Meter()).state
 

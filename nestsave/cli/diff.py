@@ -160,4 +160,6 @@ def _print_differences(terminal: Terminal, found: Differences, everything: bool)
     terminal.print(terminal.style(f"\n{totals}, {found.unchanged:,} equal", bold=True))
     for name, label in (("max_abs", "absolute"), ("max_rel", "relative")):
         if largest := _largest(found, name):
-            terminal.print(f"largest {label} change: {number(largest[0])} in {plain(largest[1]) or '/'}")
+            lead = f"largest {label} change: {number(largest[0])} in "
+            room = max((terminal.width or 0) - len(lead), 20)
+            terminal.print(lead + terminal.fit(plain(largest[1]) or "/", room, keep_end=True))

@@ -77,4 +77,4 @@ def explain(head: bytes, path: str = "FILE") -> str:
         return "this is a gzip archive; unpack it first"
     if head[512:520] == HDF5:
         return "the header is damaged, or this is an HDF5 file that nestsave did not write"
-    return f"not a nestsave file: it starts with {head[:8]!r}"
+    return f"not a nestsave file, nor in a format that convert reads: it starts with {head[:8]!r}"

@@ -195,6 +195,8 @@ class Decoder:
             return next(filter(is_unreadable, parts), None) or record(NAMED_TUPLE, parts[0])(*parts[1])
         if julia.name == "Base.RefValue" and "x" in fields:
             return fields["x"]
+        if name in ("InlineUnionEl", "Union") and "mask" in fields:  # an element of a union of two plain types
+            return fields.get("t2" if fields["mask"] else "t1")
         if list(fields) == ["kvvec"]:
             return _dictionary(fields["kvvec"])
         if julia.name == "Base.Pair":

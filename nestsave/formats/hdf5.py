@@ -17,7 +17,7 @@ from nestsave.formats.exporting import NOT_A_VALUE, Leaf
 from nestsave.formats.interface import Export, Imported, cause, damaged, decoding, unsupported
 from nestsave.formats.unwinding import Call, unwind
 from nestsave.store import commit, files, header, identify
-from nestsave.store.layout import _hdf5_type, _properties, _Sink
+from nestsave.store.layout import Sink, dataset_properties, hdf5_type
 from nestsave.store.plan import HDF5_DIMENSIONS
 from nestsave.tensors import dtypes, regions
 from nestsave.tensors.dtypes import Array, DType
@@ -135,7 +135,7 @@ def _dataset(dataset: Any) -> Any:
         return _python(dataset[()])
     if dataset.dtype.hasobject:
         return unsupported("it holds HDF5 references or ragged arrays")
-    if stored.get_class() == h5t.FLOAT and stored.get_size() == 2 and stored == _hdf5_type(_BFLOAT16):
+    if stored.get_class() == h5t.FLOAT and stored.get_size() == 2 and stored == hdf5_type(_BFLOAT16):
         dtype, memory = _BFLOAT16, stored
     else:
         dtype = dataset.dtype if dataset.dtype.names or dataset.dtype.subdtype else np.dtype(dataset.dtype.str)
@@ -173,7 +173,7 @@ def write(export: Export) -> None:
     exporting.check(export, _NAME, found, lambda leaf: "its name is taken" if leaf.name("/") in clashes else _why(leaf))
 
     # As for a .nest file, h5py lays the file out in memory and never meets a full disk.
-    sink, placed = _Sink(), list[tuple[int, Source]]()
+    sink, placed = Sink(), list[tuple[int, Source]]()
     with h5py.File(sink, "w", track_order=True) as layout:
         layout.attrs.update(exporting.metadata(export, _NAME, _as_attribute))
         first: dict[int, str] = {}
@@ -185,8 +185,8 @@ def write(export: Export) -> None:
             elif first.setdefault(id(leaf.tensor), name) != name:
                 group[last] = layout[first[id(leaf.tensor)]]
             else:
-                stored, space = _hdf5_type(dtypes.carried(leaf.tensor.dtype)), h5s.create_simple(leaf.tensor.shape)
-                dataset = h5d.create(group.id, None, stored, space, _properties(None, False))
+                stored, space = hdf5_type(dtypes.carried(leaf.tensor.dtype)), h5s.create_simple(leaf.tensor.shape)
+                dataset = h5d.create(group.id, None, stored, space, dataset_properties(None, False))
                 group[last] = h5py.Dataset(dataset)
                 placed += [(dataset.get_offset(), leaf.tensor)] if leaf.tensor.nbytes else []
     export.meter.expect(sum(tensor.nbytes for _, tensor in placed))

@@ -46,9 +46,9 @@ def digest_in(head: bytes) -> bytes:
     return digest if xxh3_128_digest(head[: _LAYOUT.size]) == digest else b""
 
 
-def decode(head: bytes, file_length: int | None) -> Header:
+def decode(head: bytes, file_length: int | None, name: str = "FILE") -> Header:
     if not head or not MAGIC.startswith(head[: len(MAGIC)]):
-        raise CorruptFileError(identify.explain(head))
+        raise CorruptFileError(identify.explain(head, name))
     if len(head) < SIZE:
         raise CorruptFileError(f"the file is truncated inside its header, at {len(head)} bytes; copy it again")
     if not digest_in(head):

@@ -20,7 +20,7 @@ _ZSTD_FILTER = 32015
 _PAGE = 4096
 
 
-class _Sink(io.RawIOBase):
+class Sink(io.RawIOBase):
     """A sparse file in memory that keeps HDF5's own structures, and only notes where a chunk was put."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ def _address(data: Any) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _hdf5_type(dtype: DType) -> Any:
+def hdf5_type(dtype: DType) -> Any:
     if dtypes.label(dtype) == "bfloat16":
         custom = h5t.IEEE_F32LE.copy()
         custom.set_fields(15, 7, 8, 0, 7)
@@ -92,7 +92,7 @@ def _file_and_link_properties() -> tuple[Any, Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def _properties(chunk: Shape | None, shuffled: bool) -> Any:
+def dataset_properties(chunk: Shape | None, shuffled: bool) -> Any:
     properties = h5p.create(h5p.DATASET_CREATE)
     properties.set_obj_track_times(False)
     properties.set_fill_time(h5d.FILL_TIME_NEVER)
@@ -110,7 +110,7 @@ class Layout:
     """One thread at a time may use it. The same calls in the same order give the same bytes."""
 
     def __init__(self, datasets: list[Dataset]) -> None:
-        self.sink = _Sink()
+        self.sink = Sink()
         creation, self._links = _file_and_link_properties()
         access = h5p.create(h5p.FILE_ACCESS)
         access.set_fileobj_driver(h5fd.fileobj_driver, self.sink)
@@ -130,14 +130,17 @@ class Layout:
 
     def add(self, dataset: Dataset, names: list[bytes]) -> None:
         """Create the dataset that the next blocks belong to."""
-        self._dataset, properties = dataset, _properties(dataset.chunk, dataset.dtype.itemsize in SHUFFLED_WIDTHS)
+        self._dataset, properties = (
+            dataset,
+            dataset_properties(dataset.chunk, dataset.dtype.itemsize in SHUFFLED_WIDTHS),
+        )
         shape = dataset.shape
         if not dataset.dtype.itemsize:
             shape = (0,)
         elif len(shape) > HDF5_DIMENSIONS:
             shape = (math.prod(shape),)
         self._current = h5d.create(
-            self._file, names[0], _hdf5_type(dataset.dtype), self._space(shape), dcpl=properties, lcpl=self._links
+            self._file, names[0], hdf5_type(dataset.dtype), self._space(shape), dcpl=properties, lcpl=self._links
         )
         if dataset.chunk is None and dataset.blocks:
             self._offset = self._current.get_offset()
@@ -165,9 +168,9 @@ class Layout:
         return self.sink.chunk_offset
 
     def add_table(self, name: str, length: int) -> int:
-        byte = _hdf5_type(np.dtype(np.uint8))
+        byte = hdf5_type(np.dtype(np.uint8))
         return h5d.create(
-            self._file, name.encode(), byte, self._space((length,)), dcpl=_properties(None, False)
+            self._file, name.encode(), byte, self._space((length,)), dcpl=dataset_properties(None, False)
         ).get_offset()
 
     def close(self) -> None:

@@ -63,7 +63,7 @@ def _open(place: Place, *, is_root: bool) -> tuple[File, header.Header]:
             raise OSError(errno.ESPIPE, "Not a regular file; copy its contents to one first")
         head = bytes(files.read(file, 0, min(status.st_size, identify.SNIFFED_BYTES)))
         files.expect_long_reads(file)
-        return file, header.decode(head, status.st_size)
+        return file, header.decode(head, status.st_size, place.name)
     except BaseException:
         file.close()
         raise

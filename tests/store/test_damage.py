@@ -69,7 +69,7 @@ def write_npz(path):
         (pickle.dumps({}), "pickle"),
         (b"hello", "not a nestsave file"),
         (write_torch, "PyTorch"),
-        (write_safetensors, "safetensors"),
+        (write_safetensors, "safetensors.*nestsave convert /.*state.nest"),
         (write_npz, "npz"),
         (lambda path: h5py.File(path, "w").close(), "HDF5"),
     ],

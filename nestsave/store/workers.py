@@ -19,7 +19,7 @@ def thread_count(threads: int | None, least: int = 4) -> int:
     """By default, enough to keep a disk busy on few cores, and few enough for their buffers to stay small."""
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(max(cores, least), 16)
+        return min(max(cores, least), max(least, 12))
     if operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     return threads

@@ -1,5 +1,6 @@
 """Plain saves and loads."""
 
+import compileall
 import subprocess
 import sys
 
@@ -43,6 +44,7 @@ def tiny(bench: Bench) -> None:
 def inspect(bench: Bench) -> None:
     path = bench.directory / "inspected"
     nestsave.save(path, models.weights("GPT-2"))
+    compileall.compile_dir(nestsave.__path__[0], quiet=1)  # as installing does
     command = [sys.executable, "-m", "nestsave", "inspect", str(path)]
     found = bench.medians({OURS: lambda: timed(lambda: subprocess.run(command, check=True, capture_output=True))})
     row("`inspect` GPT-2, whole command", f"{found[OURS] * 1e3:.0f} ms", "", "target 300 ms")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import convert, core, gpu, memory, partial, restore, training
+from benchmarks import convert, core, gpu, memory, partial, remote, restore, training
 from benchmarks.harness import Bench, row
 
 SUITES = {
@@ -19,6 +19,7 @@ SUITES = {
     "background": training.background,
     "incremental": training.incremental,
     "convert": convert.convert,
+    "remote": remote.remote,
     "gpu": gpu.gpu,
 }
 

@@ -13,6 +13,8 @@ from nestsave.opening import Opened, opened
 from nestsave.progress import Progress, metered
 from nestsave.restoring.options import Matching, Rename
 from nestsave.restoring.renaming import renamed
+from nestsave.store import places, ranges
+from nestsave.store.places import StorageOptions
 from nestsave.store.writer import Options
 from nestsave.summary import Summary, Totals
 from nestsave.tree.build import build
@@ -49,6 +51,7 @@ def convert(
     durable: bool = True,
     threads: int | None = None,
     progress: Progress = None,
+    storage_options: StorageOptions = None,
 ) -> Conversion:
     """Stream a checkpoint into another file, replacing any file there in one step.
 
@@ -63,19 +66,23 @@ def convert(
         rename: Regular expressions with their replacements, applied in order, or a function of a path.
         shard_bytes: The size of a shard, for a destination that ends in `.safetensors.index.json`.
         metadata: Entries to add to the source's metadata.
+        storage_options: For each URL. For two kinds of store, group them: `{"s3": {...}, "gs": {...}}`.
     """
     for path in (source, destination):
         saving.check_path(path, "convert(source, destination)")
-    name = os.fspath(destination)
-    target, options = formats.of_destination(name), Options(compression, level, chunk_bytes, durable, threads)
+    origin, place = places.of(source, storage_options), places.of(destination, storage_options)
+    if threads is None and not origin.is_local:
+        threads = ranges.REQUESTS  # each waits for the store
+    name, is_index = place.name, place.basename.lower().endswith(formats.SHARD_INDEX)
+    target, options = formats.of_destination(place), Options(compression, level, chunk_bytes, durable, threads)
     if target != formats.NESTSAVE and (compression, chunk_bytes) != (None, None):
         raise ValueError(f"compression and chunk_bytes are only for a .nest destination, not for {target}")
-    if shard_bytes is not None and (operator.index(shard_bytes) < 1 or not name.lower().endswith(formats.SHARD_INDEX)):
+    if shard_bytes is not None and (operator.index(shard_bytes) < 1 or not is_index):
         raise ValueError(f"shard_bytes must be positive, and is only for a destination named *{formats.SHARD_INDEX}")
     Matching(rename)  # refuses what is no rule
     added = build(saving.erase_metadata(metadata), [])
 
-    with pending.after_earlier_saves(), opened(source) as found, found.explaining():
+    with pending.after_earlier_saves(), opened(origin) as found, found.explaining():
         tree = found.part(nest, at, select)
         found.require_readable(tree)
         if tensors_only:
@@ -86,10 +93,10 @@ def convert(
         contents = _contents(found, tree, merged)
         try:
             if target == formats.NESTSAVE:
-                saving.write(name, contents, options, progress)
+                saving.write(place, contents, options, progress)
             else:
                 with metered(progress, "Saving") as meter:
-                    export = Export(name, contents, options, meter, shard_bytes or _SHARD_BYTES)
+                    export = Export(place, contents, options, meter, shard_bytes or _SHARD_BYTES)
                     formats.adapter(target).write(export)
                 for loss in export.losses:
                     warnings.warn(f"{name}: {loss}", stacklevel=2)

@@ -10,10 +10,13 @@ import numpy as np
 from nestsave import formats, reshaping, saving
 from nestsave.checkpoint import Checkpoint
 from nestsave.errors import CorruptFileError, UnsupportedTypeError, about
+from nestsave.formats import downloads
 from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
 from nestsave.formats.streams import DamagedTensorError
+from nestsave.store import places
 from nestsave.store.arrays import Stored
 from nestsave.store.index import Form
+from nestsave.store.places import Place
 from nestsave.summary import Forms
 from nestsave.tensors import dtypes
 from nestsave.tensors.source import Source
@@ -90,9 +93,10 @@ class Native(Opened):
 
 
 class Foreign(Opened):
-    def __init__(self, name: str, path: str, format_name: str, resources: ExitStack) -> None:
-        self.name, self.format = name, format_name
-        with about(name):
+    def __init__(self, place: Place, format_name: str, resources: ExitStack) -> None:
+        self.name, self.format = place.name, format_name
+        with about(place):
+            path = downloads.local_path(place, format_name, resources)
             imported = formats.adapter(format_name).read(path, resources)
             contents = saving.gather(_readable(erase(imported.state)), saving.erase_metadata(imported.metadata))
         self.tree, self.metadata_tree, self._sources = contents.tree, contents.metadata, contents.sources
@@ -132,10 +136,13 @@ def _readable(tree: Tree) -> Tree:
 
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Opened]:
-    name = os.fspath(path)
-    expanded = os.path.expanduser(name)
+    place = places.of(path)
     with ExitStack() as resources:
-        if (format_name := formats.of_source(expanded)) == formats.NESTSAVE:
-            yield Native(resources.enter_context(Checkpoint(path)))
-        else:
-            yield Foreign(name, expanded, format_name, resources)
+        # Trying our own format first saves it some requests to a store.
+        found: Opened | None = None
+        try:
+            found = Native(resources.enter_context(Checkpoint(place)))
+        except (CorruptFileError, IsADirectoryError):
+            if (format_name := formats.of_source(place)) == formats.NESTSAVE:
+                raise
+        yield found or Foreign(place, format_name, resources)

@@ -7,6 +7,7 @@ import math
 import re
 import shlex
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ import click
 from nestsave.errors import NestsaveError
 from nestsave.text import plain
 
+_CREDENTIAL = re.compile("key$|secret|password|token|user(name)?$")  # text, even if it looks like a number
 FAILURES = (NestsaveError, OSError, ImportError, MemoryError)
 
 version = click.version_option(package_name="nestsave", message="nestsave %(version)s")
@@ -25,6 +27,33 @@ select_option = click.option(
     metavar="PATTERN",
     multiple=True,
     help="Keep matching paths: * is within a step, ** crosses steps, and a leading ! excludes. May be repeated.",
+)
+
+
+def _storage_options(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for entry in given:
+        name, is_pair, text = entry.partition("=")
+        *groups, key = name.split(".")
+        group = options
+        for step in groups:
+            group = group.setdefault(step, {}) if isinstance(group, dict) else None
+        if not is_pair or not key or not isinstance(group, dict):
+            raise click.BadParameter("each must be KEY=VALUE, with a key of its own")  # the entry may be a secret
+        group[key] = text
+        with suppress(ValueError):
+            if isinstance(value := json.loads(text), dict) or not _CREDENTIAL.search(key):
+                group[key] = value
+    return options
+
+
+storage_option = click.option(
+    "--storage-option",
+    "storage_options",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_storage_options,
+    help="An fsspec option for URLs, such as anon=true. A dot nests keys, and a value may be JSON. May be repeated.",
 )
 
 

@@ -1,16 +1,26 @@
 """`nestsave convert`."""
 
 import errno
-import glob
-import os
+import re
 import warnings
 from typing import Any
 
 import click
 
 from nestsave import converting, formats
-from nestsave.cli.command import Command, at_option, json_option, nest_option, print_json, select_option, version
+from nestsave.cli.command import (
+    Command,
+    at_option,
+    json_option,
+    nest_option,
+    print_json,
+    select_option,
+    storage_option,
+    version,
+)
 from nestsave.cli.terminal import Terminal
+from nestsave.store import places
+from nestsave.store.places import Place, StorageOptions
 from nestsave.text import plain
 
 
@@ -50,6 +60,7 @@ Examples:
 @click.option("--threads", type=click.IntRange(min=1), help="How many threads move bytes.")
 @click.option("--force", "-f", is_flag=True, help="Replace DESTINATION if it exists.")
 @json_option
+@storage_option
 @version
 def convert(
     source: str,
@@ -58,6 +69,7 @@ def convert(
     rename: tuple[tuple[str, str], ...],
     force: bool,
     as_json: bool,
+    storage_options: StorageOptions,
     **options: Any,
 ) -> None:
     """Convert SOURCE, whose format is told from its content, to DESTINATION, whose extension names its format.
@@ -70,8 +82,9 @@ def convert(
 
     --nest, --at, --select, --tensors-only and --rename apply in that order.
     """
+    origin, place = places.of(source, storage_options), places.of(destination, storage_options)
     if not force:
-        _refuse_to_replace(destination)
+        _refuse_to_replace(place)
     rules: dict[str, str] = {}
     for pattern, replacement in rename:
         while pattern in rules:  # an empty group makes it another key, and the same rule
@@ -79,22 +92,22 @@ def convert(
         rules[pattern] = replacement
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        done = converting.convert(source, destination, select=select or None, rename=rules or None, **options)
+        done = converting.convert(origin, place, select=select or None, rename=rules or None, **options)
     notes = [plain(str(warning.message), None) for warning in caught]
     for note in notes:
         click.echo(f"Warning: {note}", err=True)
     if as_json:
-        ends = {"source": source, "source_format": done.source_format}
-        ends |= {"destination": destination, "destination_format": done.destination_format}
+        ends = {"source": origin.name, "source_format": done.source_format}
+        ends |= {"destination": place.name, "destination_format": done.destination_format}
         print_json(ends | done.totals.as_json() | {"warnings": notes})
     else:
-        Terminal().print(f"{plain(source)} ({done.source_format}) → {plain(destination)}: {done.totals.brief()}")
+        Terminal().print(f"{plain(origin.name)} ({done.source_format}) → {plain(place.name)}: {done.totals.brief()}")
 
 
-def _refuse_to_replace(destination: str) -> None:
-    path = os.path.expanduser(destination)
-    taken = [destination] if os.path.lexists(path) else []
-    if path.lower().endswith(formats.SHARD_INDEX):
-        taken += sorted(glob.glob(glob.escape(path[: -len(formats.SHARD_INDEX)]) + "-?????-of-?????.safetensors"))
+def _refuse_to_replace(place: Place) -> None:
+    taken = [place.name] if place.exists() else []
+    if (name := place.basename).lower().endswith(formats.SHARD_INDEX):
+        shard = re.compile(re.escape(name[: -len(formats.SHARD_INDEX)]) + r"-.{5}-of-.{5}\.safetensors")
+        taken += [place.parent().join(found).name for found in sorted(place.parent().files(shard))]
     if taken:
         raise FileExistsError(errno.EEXIST, "it already exists; pass --force to replace it", taken[0])

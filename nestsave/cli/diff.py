@@ -17,6 +17,7 @@ from nestsave.cli.command import (
     nest_option,
     print_json,
     select_option,
+    storage_option,
     version,
 )
 from nestsave.cli.terminal import Terminal, number
@@ -24,6 +25,8 @@ from nestsave.diffing import ADDED, CHANGED, REMOVED, Difference, Differences
 from nestsave.errors import MismatchError
 from nestsave.opening import Opened, opened
 from nestsave.progress import metered
+from nestsave.store import places
+from nestsave.store.places import StorageOptions
 from nestsave.text import plain
 from nestsave.tree.erase import erase
 from nestsave.tree.nodes import Tree
@@ -53,6 +56,7 @@ Examples:
 @select_option
 @click.option("--all", "everything", is_flag=True, help="On a terminal, too, list every difference.")
 @json_option
+@storage_option
 @version
 @click.pass_context
 def diff(
@@ -64,12 +68,14 @@ def diff(
     select: tuple[str, ...],
     everything: bool,
     as_json: bool,
+    storage_options: StorageOptions,
 ) -> None:
     """List the paths that B adds to, removes from or changes in A. Each may be in any format that convert reads.
 
     The exit status is 0 if they are equal, 1 if they differ, and 2 after an error.
     """
-    with opened(old) as before, opened(new) as after, metered(None, "Comparing") as meter:
+    first, second = places.of(old, storage_options), places.of(new, storage_options)
+    with opened(first) as before, opened(second) as after, metered(None, "Comparing") as meter:
         old_tree, new_tree = _parts([before, after], nest, at, select)
         found = diffing.diff(before, old_tree, after, new_tree, meter)
     if at is not None or select:
@@ -79,7 +85,7 @@ def diff(
         lists = {kind: [_facts(entry) for entry in found.state if entry.kind == kind] for kind in _MARKS}
         metadata = [{"change": entry.kind} | _facts(entry) for entry in found.metadata]
         totals = {"unchanged": found.unchanged, **json_numbers(_largest(found))}
-        print_json({"a": old, "b": new, "equal": is_equal, **lists, "metadata": metadata, **totals})
+        print_json({"a": first.name, "b": second.name, "equal": is_equal, **lists, "metadata": metadata, **totals})
     elif not is_equal:
         _print_differences(Terminal(), found, everything)
     context.exit(0 if is_equal else 1)

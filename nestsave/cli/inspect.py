@@ -1,13 +1,14 @@
 """`nestsave inspect`."""
 
 import dataclasses
+from contextlib import ExitStack
 from typing import Any
 
 import click
 from rich.cells import cell_len
 
 from nestsave import stats
-from nestsave.cli.command import Command, json_numbers, nest_option, print_json, version
+from nestsave.cli.command import Command, json_numbers, nest_option, print_json, storage_option, version
 from nestsave.cli.steps import facts, print_steps
 from nestsave.cli.terminal import Terminal, bar, number, sparkline
 from nestsave.history.steps import Scanner
@@ -16,6 +17,7 @@ from nestsave.outline import Line, Outline
 from nestsave.progress import metered
 from nestsave.stats import Stats
 from nestsave.store import places
+from nestsave.store.places import Place, StorageOptions
 from nestsave.summary import Summary, inline_text, json_value, type_name
 from nestsave.text import counted, listing, plain, size
 from nestsave.tree import paths
@@ -36,6 +38,7 @@ Examples:
   nestsave inspect model.nest encoder/layers/0 --all
   nestsave inspect model.safetensors h/0 --nest --stats
   nestsave inspect model.nest --json --depth 1
+  nestsave inspect s3://bucket/model.nest --storage-option anon=true
   nestsave inspect runs/baseline""",
 )
 @click.argument("file")
@@ -45,18 +48,33 @@ Examples:
 @click.option("--stats", "with_stats", is_flag=True, help="Read each tensor for its range, mean and histogram.")
 @nest_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with no folding.")
+@storage_option
 @version
 def inspect(
-    file: str, path: str | None, depth: int | None, everything: bool, with_stats: bool, nest: bool, as_json: bool
+    file: str,
+    path: str | None,
+    depth: int | None,
+    everything: bool,
+    with_stats: bool,
+    nest: bool,
+    as_json: bool,
+    storage_options: StorageOptions,
 ) -> None:
     """Show what FILE holds, or the part of it at PATH. It may be in any format that convert reads.
 
     For the directory of a History, list its steps.
     """
-    if path is None and (steps := Scanner(places.of(file)).scan()):
-        print_json(facts(file, steps)) if as_json else print_steps(Terminal(), steps)
+    place = places.of(file, storage_options)
+    if path is None and place.is_local and _list_steps(place, as_json):
         return
-    with opened(file) as found, found.explaining():
+    with ExitStack() as stack:
+        try:
+            found = stack.enter_context(opened(place))
+        except IsADirectoryError:  # asking a store first would cost every file a request
+            if path is None and _list_steps(place, as_json):
+                return
+            raise
+        stack.enter_context(found.explaining())
         finder = Paths(found.part(nest, None, None))
         summary = Summary(finder, found.forms, finder.find(path or ""))
         measured = _measure(found, summary) if with_stats else {}
@@ -73,6 +91,12 @@ def inspect(
         _print_tree(terminal, list(outline.lines(budget=budget, depth=depth)))
         if outline.closed:
             terminal.print(terminal.style("\nFor more, give a path inside the file, --depth or --all.", dim=True))
+
+
+def _list_steps(directory: Place, as_json: bool) -> bool:
+    if steps := Scanner(directory).scan():
+        print_json(facts(directory.name, steps)) if as_json else print_steps(Terminal(), steps)
+    return bool(steps)
 
 
 def _measure(found: Opened, summary: Summary) -> dict[int, Stats]:

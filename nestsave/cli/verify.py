@@ -5,8 +5,10 @@ from typing import Any
 import click
 
 from nestsave import loading
-from nestsave.cli.command import FAILURES, Command, json_option, message, print_json, version
+from nestsave.cli.command import FAILURES, Command, json_option, message, print_json, storage_option, version
 from nestsave.cli.terminal import Terminal
+from nestsave.store import places
+from nestsave.store.places import StorageOptions
 from nestsave.text import counted, plain
 
 
@@ -21,17 +23,20 @@ Examples:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--threads", type=click.IntRange(min=1), help="How many threads read.")
 @json_option
+@storage_option
 @version
 @click.pass_context
-def verify(context: click.Context, files: tuple[str, ...], threads: int | None, as_json: bool) -> None:
+def verify(
+    context: click.Context, files: tuple[str, ...], threads: int | None, as_json: bool, storage_options: StorageOptions
+) -> None:
     """Check every byte of each FILE, and list the damaged tensors. The exit status is 1 unless all are sound."""
     terminal, results = Terminal(), []
-    for file in files:
-        result: dict[str, Any] = {"file": file, "ok": True, "error": None, "damaged": []}
+    for place in [places.of(file, storage_options) for file in files]:
+        result: dict[str, Any] = {"file": place.name, "ok": True, "error": None, "damaged": []}
         try:
-            loading.verify(file, threads=threads)
+            loading.verify(place, threads=threads)
         except FAILURES as error:
-            reason = message(error).removeprefix(f"{plain(file, None)}: ")
+            reason = message(error).removeprefix(f"{plain(place.name, None)}: ")
             result |= {"ok": False, "error": reason, "damaged": list(getattr(error, "paths", ()))}
         results.append(result)
         if not as_json:

@@ -1,11 +1,11 @@
 """Other checkpoint formats. Each is one module, imported when first used, with `read` and maybe `write`."""
 
 import importlib
-import os
 from typing import NamedTuple, cast
 
 from nestsave.formats.interface import Adapter
 from nestsave.store import identify
+from nestsave.store.places import Place
 from nestsave.text import plain
 
 NESTSAVE = "nestsave"
@@ -34,20 +34,19 @@ def adapter(name: str) -> Adapter:
     return cast(Adapter, importlib.import_module(f"nestsave.formats.{FORMATS[name].module}"))
 
 
-def of_source(path: str) -> str:
+def of_source(place: Place) -> str:
     """A format by content. What is in no other format is left to nestsave's own reader, to read or to explain."""
-    if os.path.isdir(path):
-        return identify.SAFETENSORS if identify.safetensors_in(path) else NESTSAVE
-    if not os.path.isfile(path):
+    if place.is_directory():
+        return identify.SAFETENSORS if identify.safetensors_in(place) else NESTSAVE
+    if not place.is_file():
         return NESTSAVE
-    with open(path, "rb") as file:
-        name = identify.foreign_format(file.read(identify.SNIFFED_BYTES))
+    name = identify.foreign_format(place.fetch(0, identify.SNIFFED_BYTES))
     return name if name in FORMATS else NESTSAVE
 
 
-def of_destination(path: str) -> str:
+def of_destination(place: Place) -> str:
     known = {".nest": NESTSAVE} | {ending: name for name, entry in FORMATS.items() for ending in entry.extensions}
     for ending, name in known.items():
-        if path.lower().endswith(ending):
+        if place.basename.lower().endswith(ending):
             return name
-    raise ValueError(f"{plain(path)}: the extension names no format that can be written; use {', '.join(known)}")
+    raise ValueError(f"{plain(place.name)}: the extension names no format that can be written; use {', '.join(known)}")

@@ -106,8 +106,8 @@ def check(export: Export, name: str, found: list[Leaf], objection: Callable[[Lea
         f"{name} cannot hold {counted(len(refused), 'value')}: {listing(shown, _LISTED, len(refused))}."
         f" Convert to .nest, or leave {'it' if len(refused) == 1 else 'them'} out with {plain(hint, None)}."
     )
-    vars(error).update(filename=export.path, paths=[paths.join(leaf.steps) for leaf, _ in refused])
-    error.args = (f"{export.path}: {error}",)
+    vars(error).update(filename=export.place.name, paths=[paths.join(leaf.steps) for leaf, _ in refused])
+    error.args = (f"{export.place.name}: {error}",)
     raise error
 
 

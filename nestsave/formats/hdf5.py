@@ -16,7 +16,7 @@ from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import NOT_A_VALUE, Leaf
 from nestsave.formats.interface import Export, Imported, cause, damaged, decoding, unsupported
 from nestsave.formats.unwinding import Call, unwind
-from nestsave.store import commit, files, header, identify
+from nestsave.store import files, header, identify
 from nestsave.store.layout import _hdf5_type, _properties, _Sink
 from nestsave.store.plan import HDF5_DIMENSIONS
 from nestsave.tensors import dtypes, regions
@@ -193,7 +193,7 @@ def write(export: Export) -> None:
                 group[last] = h5py.Dataset(dataset)
                 placed += [(dataset.get_offset(), leaf.tensor)] if leaf.tensor.nbytes else []
     export.meter.expect(sum(tensor.nbytes for _, tensor in placed))
-    with commit.replacing(export.path, durable=export.options.durable) as file:
+    with export.replacing() as file:
         exporting.write_tensors(export, file, placed)
         at = 0
         for offset, nbytes in sorted([*((offset, tensor.nbytes) for offset, tensor in placed), (sink.length, 0)]):

@@ -1,14 +1,17 @@
 """What a format's module provides, and how it reports the parts of a file that it cannot read."""
 
 import importlib
+import io
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from nestsave.errors import CorruptFileError, LimitError, NestsaveError
 from nestsave.progress import Meter
 from nestsave.saving import Contents
+from nestsave.store import commit
+from nestsave.store.places import Place
 from nestsave.store.writer import Options
 from nestsave.text import plain
 from nestsave.tree.nodes import VALUE, Type
@@ -31,12 +34,16 @@ class Imported:
 
 @dataclass(frozen=True)
 class Export:
-    path: str
+    place: Place
     contents: Contents
     options: Options
     meter: Meter
     shard_bytes: int
     losses: list[str] = field(default_factory=list)  # for the writer to add to: what the format could not keep
+
+    def replacing(self, place: Place | None = None) -> AbstractContextManager[io.FileIO]:
+        """A new file for the destination, or for another place beside it."""
+        return commit.replacing(place or self.place, durable=self.options.durable, meter=self.meter)
 
 
 class Adapter(Protocol):

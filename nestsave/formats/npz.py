@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import Leaf
 from nestsave.formats.interface import Export, Imported, cause, damaged, decoding, unsupported
-from nestsave.store import commit, identify
+from nestsave.store import identify
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.source import Source
@@ -72,7 +72,7 @@ def write(export: Export) -> None:
     exporting.metadata(export, _NAME)
     export.meter.expect(sum(tensor.nbytes for tensor in tensors.values()))
     with (
-        commit.replacing(export.path, durable=export.options.durable) as file,
+        export.replacing() as file,
         open(file.fileno(), "wb", closefd=False) as buffered,
         zipfile.ZipFile(buffered, "w") as archive,
     ):

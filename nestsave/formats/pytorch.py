@@ -17,7 +17,7 @@ from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import NOT_A_VALUE, Leaf
 from nestsave.formats.interface import AGAIN, Export, Imported, decoding, need
 from nestsave.reshaping import rebuilt
-from nestsave.store import commit, identify
+from nestsave.store import identify
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array
 from nestsave.text import plain
@@ -85,11 +85,11 @@ def read(path: str, resources: ExitStack) -> Imported:
 
 
 def write(export: Export) -> None:
-    torch = need("torch", export.path, "torch")
+    torch = need("torch", export.place.name, "torch")
     exporting.check(export, _NAME, exporting.leaves(export), lambda leaf: _objection(torch, leaf))
     exporting.metadata(export, _NAME)
     tree = _in_plain_containers(export.contents.tree)
-    with commit.replacing(export.path, durable=export.options.durable) as file:
+    with export.replacing() as file:
         arrays = _spooled(export, os.path.dirname(str(file.name)))
         made: dict[Any, Any] = {}
         for node in tree.tensors:

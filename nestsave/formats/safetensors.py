@@ -16,7 +16,8 @@ from nestsave.errors import CorruptFileError, NestsaveError, UnsupportedTypeErro
 from nestsave.formats import SHARD_INDEX, exporting, streams
 from nestsave.formats.exporting import Leaf
 from nestsave.formats.interface import AGAIN, Export, Imported, cause, damaged, decoding, need, truncated
-from nestsave.store import commit, files, identify
+from nestsave.store import files, identify
+from nestsave.store.places import Place
 from nestsave.tensors import dtypes
 from nestsave.tensors.source import Deferred, Source
 from nestsave.text import listing, plain
@@ -41,10 +42,7 @@ _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 def read(path: str, resources: ExitStack) -> Imported:
     if os.path.isdir(path):
-        found = identify.safetensors_in(path)
-        if len(found) > 1:
-            raise NestsaveError(f"this folder holds several checkpoints; name one of {plain(listing(found), None)}")
-        path = os.path.join(path, found[0])
+        path = os.path.join(path, identify.only_safetensors_in(Place(path)))
     with open(path, "rb") as file:
         is_index = not identify.is_safetensors(file.read(16))
     return _read_shards(path, resources) if is_index else _read_file(path, resources)
@@ -134,16 +132,16 @@ def write(export: Export) -> None:
     export.meter.expect(total)
     with ExitStack() as commits:
         # All files are written before any takes its name, and the index takes its name last.
-        file = commits.enter_context(commit.replacing(export.path, durable=export.options.durable))
-        if not export.path.lower().endswith(SHARD_INDEX):
+        file = commits.enter_context(export.replacing())
+        if not (index := export.place.basename).lower().endswith(SHARD_INDEX):
             _write_file(export, file, tensors, metadata)
             return
         shards, places = _shards(tensors, export.shard_bytes), dict[str, str]()
         for number, shard in enumerate(shards, 1):
-            path = f"{export.path[: -len(SHARD_INDEX)]}-{number:05}-of-{len(shards):05}.safetensors"
-            part = commits.enter_context(commit.replacing(path, durable=export.options.durable))
+            name = f"{index[: -len(SHARD_INDEX)]}-{number:05}-of-{len(shards):05}.safetensors"
+            part = commits.enter_context(export.replacing(export.place.parent().join(name)))
             _write_file(export, part, shard, metadata)
-            places |= dict.fromkeys(shard, os.path.basename(path))
+            places |= dict.fromkeys(shard, name)
         files.write(file, 0, json.dumps({"metadata": {"total_size": total}, "weight_map": places}, indent=2).encode())
 
 

@@ -15,7 +15,7 @@ from typing import cast
 from xxhash import xxh3_64_hexdigest
 
 from nestsave.progress import Meter
-from nestsave.store import places, uploads
+from nestsave.store import places, transfers
 from nestsave.store.places import Place
 from nestsave.store.urls import Url
 
@@ -49,7 +49,7 @@ def _uploading(url: Url, meter: Meter) -> Iterator[io.FileIO]:
         while file is None:
             file = _claim(directory.join(f"{_UPLOAD}{os.urandom(8).hex()}{_SUFFIX}").path, 0o600)
         yield file
-        uploads.upload(str(file.name), url, meter)
+        transfers.upload(str(file.name), url, meter)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename != url.name:
             problem = f"{error.strerror} for the scratch file in {directory}; set TMPDIR to a larger place"

@@ -4,7 +4,9 @@ import os
 import re
 import shlex
 
-from nestsave.text import plain
+from nestsave.errors import NestsaveError
+from nestsave.store.places import Place
+from nestsave.text import listing, plain
 
 HDF5 = b"\x89HDF\r\n\x1a\n"
 SNIFFED_BYTES = 1024
@@ -49,11 +51,17 @@ def foreign_format(head: bytes) -> str | None:
     return next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
 
 
-def safetensors_in(directory: str) -> list[str]:
+def safetensors_in(directory: Place) -> list[str]:
     """The checkpoints in a Hugging Face folder: its indexes of shards, or else its single files."""
-    names = sorted(os.listdir(directory))
+    names = sorted(directory.names())
     indexes = [name for name in names if re.search(r"\.safetensors\.index(\.\w+)?\.json$", name)]
     return indexes or [name for name in names if name.endswith(".safetensors")]
+
+
+def only_safetensors_in(directory: Place) -> str:
+    if len(found := safetensors_in(directory)) > 1:
+        raise NestsaveError(f"this folder holds several checkpoints; name one of {plain(listing(found), None)}")
+    return found[0]
 
 
 def convert_command(path: str) -> str:

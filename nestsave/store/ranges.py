@@ -14,8 +14,8 @@ from nestsave.store.index import Block
 from nestsave.store.places import Place
 from nestsave.store.workers import Crew
 
-REQUESTS = 16  # in flight, by default
-REQUEST_BYTES = 8 << 20
+REQUESTS = 10  # in flight by default, which is as many connections as s3fs opens
+REQUEST_BYTES = 16 << 20
 FIRST_BYTES = 16 << 10  # all of a small file
 _GAP = 64 << 10  # unwanted bytes that cost less than another request
 

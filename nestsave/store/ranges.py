@@ -72,7 +72,7 @@ class RemoteFile(io.RawIOBase):
             self._decode(place.status().size)
 
     def _decode(self, length: int | None) -> header.Header:
-        return header.decode(self._first[: identify.SNIFFED_BYTES], length)
+        return header.decode(self._first[: identify.SNIFFED_BYTES], length, self._place.name)
 
     def fileno(self) -> int:
         raise OSError(errno.ENOTSUP, "A URL has no file descriptor")

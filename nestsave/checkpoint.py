@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from nestsave.errors import CorruptFileError, about
+from nestsave.sharding import jobs, per_rank
+from nestsave.store import places
 from nestsave.store.reader import DamagedBlocksError, Reader
 from nestsave.text import listing
 from nestsave.tree import tables
@@ -14,21 +16,34 @@ from nestsave.tree.nodes import Tree
 from nestsave.tree.paths import Path, Paths
 from nestsave.tree.select import Patterns, select
 
+ROOT = "root.nest"  # in the directory of a sharded checkpoint
 _NAMED_DAMAGE = 100_000
+
+
+def _reader(path: str | os.PathLike[str]) -> Reader:
+    """Trying the path itself first saves a request to an object store, where a directory is only an absent file."""
+    try:
+        return Reader(path)
+    except (IsADirectoryError, FileNotFoundError, PermissionError):
+        if not (root := places.of(path).join(ROOT)).is_file():
+            raise
+    return Reader(root)
 
 
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
         with about(path):
-            self.reader = Reader(path)
+            self.reader = _reader(path)
             try:
                 count = len(self.reader.index.tensor_forms)
                 self.tree, self.metadata_tree = tables.decode(self.reader.schema, self.reader.nodes, count)
+                self.paths = Paths(self.tree)
+                if uncovered := self.reader.index.uncovered():
+                    raise CorruptFileError(f"the pieces in /index do not cover {self._named(uncovered)[1]}")
             except BaseException:
                 self.close()
                 raise
-        self.paths = Paths(self.tree)
 
     def __enter__(self) -> Self:
         return self
@@ -43,6 +58,12 @@ class Checkpoint:
         with about(self.name):
             return build(self.metadata_tree, [])
 
+    def choose_rank(self, from_rank: int | None) -> None:
+        """Where the ranks saved different values, keep those of `from_rank`, or this rank's in a job of that size."""
+        if (rank := per_rank.chosen(self.tree, from_rank, jobs.current)) is not None:
+            self.tree = per_rank.resolved(self.tree, rank)[0]
+            self.paths = Paths(self.tree)
+
     def part(self, at: Path | None, patterns: Patterns | None) -> Tree:
         """The tree that `at` and `select` ask for."""
         return select(self.tree.subtree(0 if at is None else self.paths.find(at)), patterns)
@@ -56,11 +77,16 @@ class Checkpoint:
             except DamagedBlocksError as error:
                 raise self._damage(set(error.tensors)) from None
 
-    def _damage(self, tensors: set[int]) -> CorruptFileError:
+    def _named(self, tensors: set[int]) -> tuple[list[str], str]:
+        """The paths of some tensors, and a few of them for a message."""
         nodes = [node for node in self.tree.tensors if self.tree.payloads[node] in tensors]
         names = [self.paths.describe(node, "the root tensor") for node in nodes[:_NAMED_DAMAGE]]
+        return names, listing(names, total=len(nodes)) or "data that no path uses"
+
+    def _damage(self, tensors: set[int]) -> CorruptFileError:
+        names, where = self._named(tensors)
         error = CorruptFileError(
-            f"damaged data (a checksum does not match) in {listing(names, total=len(nodes)) or 'an unused block'}."
+            f"damaged data (a checksum does not match) in {where}."
             " Copy the file again, or leave the damaged tensors out with select=."
         )
         error.paths = names

@@ -4,24 +4,31 @@ import collections
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nestsave.checkpoint import Checkpoint
 from nestsave.packing import parsing
 from nestsave.progress import Meter
-from nestsave.store.arrays import read_tensors, want_tensor
+from nestsave.store.arrays import put_box, read_tensors, want_box
 from nestsave.store.index import Index
 from nestsave.store.reader import Request
-from nestsave.tensors import dtypes, libraries, staging
+from nestsave.tensors import dtypes, libraries, regions, staging
 from nestsave.tensors.dtypes import Array
+from nestsave.tensors.regions import Region
 from nestsave.text import listing, plain, size
 from nestsave.tree.nodes import TENSOR, Tree, Type
 from nestsave.tree.paths import Paths
 
 _NDARRAY = Type(TENSOR, "numpy")
 _BATCH_BYTES = 128 << 20  # of host copies on their way to a device
+
+
+class Wanted(NamedTuple):
+    number: int
+    tensor: Any  # a writable NumPy, torch or CuPy tensor
+    box: Region | None = None  # the part of the numbered tensor that it takes, if not all
 
 
 def check_library(to: str | None) -> None:
@@ -65,8 +72,8 @@ def fetch(
         else:
             with _device_memory(checkpoint, library, distinct):
                 made = {number: adapter.empty(*reader.index.form(number), place) for number in distinct.tolist()}
-                pairs = [pair for pair in made.items() if pair[1] is not None]
-                fetch_into(checkpoint, pairs, verify=verify, threads=threads, meter=meter)
+                wanted = [Wanted(number, tensor) for number, tensor in made.items() if tensor is not None]
+                fetch_into(checkpoint, wanted, verify=verify, threads=threads, meter=meter)
                 for batch in _batches(reader.index, [number for number, tensor in made.items() if tensor is None]):
                     made.update(zip(batch, adapter.from_host(read(np.array(batch)), place)))
         for origin, positions in own.items():
@@ -77,19 +84,22 @@ def fetch(
 
 
 def fetch_into(
-    checkpoint: Checkpoint, pairs: list[tuple[int, Any]], *, verify: bool = True, threads: int | None, meter: Meter
+    checkpoint: Checkpoint, wanted: list[Wanted], *, verify: bool = True, threads: int | None, meter: Meter
 ) -> None:
-    """Read numbered tensors into writable NumPy, torch or CuPy tensors of the same shapes and dtypes."""
+    """Read numbered tensors into tensors of the same dtypes."""
     by_class = collections.defaultdict(list)
-    for pair in pairs:
-        by_class[type(pair[1])].append(pair)
-    request = Request()
+    for each in wanted:
+        by_class[type(each.tensor)].append(each)
+    reader, request, scattered = checkpoint.reader, Request(), list[Any]()
     for cls, own in by_class.items():
-        targets = libraries.adapter(libraries.library_of(cls) or "").targets([tensor for _, tensor in own])
-        for (number, _), target in zip(own, targets):
-            want_tensor(checkpoint.reader, request, number, target)
+        targets = libraries.adapter(libraries.library_of(cls) or "").targets([each.tensor for each in own])
+        for (number, _, box), target in zip(own, targets):
+            if not want_box(reader, request, number, box := box or regions.whole(target.shape), target):
+                scattered.append((number, box, target))
     with staging.session():
-        checkpoint.reader.read(request, verify=verify, threads=threads, meter=meter)
+        reader.read(request, verify=verify, threads=threads, meter=meter)
+        for number, box, target in scattered:
+            put_box(reader, number, box, target, threads=threads, meter=meter)
 
 
 def _groups(checkpoint: Checkpoint, tree: Tree, numbers: Array, to: str | None, device: Any) -> dict[Type, Array]:

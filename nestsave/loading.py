@@ -24,6 +24,7 @@ def load(
     at: Path | None = None,
     select: Patterns | None = None,
     like: Any = None,
+    from_rank: int | None = None,
     to: str | None = None,
     device: Any = None,
     mmap: bool = False,
@@ -38,6 +39,7 @@ def load(
         at: The path of the subtree to load.
         select: Patterns for the paths to keep, from `at`. Others are dropped from mappings, and are None elsewhere.
         like: A template. The result has its structure, classes, libraries and devices, with the file's values.
+        from_rank: Whose value to take where the ranks of a sharded save had different ones.
         to: The library for all tensors. By default each returns in the library that it was saved from.
         device: Where the tensors go, such as `"cuda:1"`. By default torch tensors load on the CPU.
         mmap: Return copy-on-write views of the file for uncompressed tensors.
@@ -54,6 +56,7 @@ def load(
     if like is not None and to is not None:
         raise ValueError("to= cannot be used with like=, whose tensors say which library each value goes to")
     with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
+        checkpoint.choose_rank(from_rank)
         if like is not None:
             plan = match(checkpoint, like, at, select, options)
             return anew.restore(plan, Transfer(checkpoint, meter, threads, device, mmap, verify))
@@ -68,6 +71,7 @@ def load_into(
     *,
     at: Path | None = None,
     select: Patterns | None = None,
+    from_rank: int | None = None,
     threads: int | None = None,
     progress: Progress = None,
     **matching: Unpack[Options],
@@ -77,7 +81,7 @@ def load_into(
     If the two do not fit, this raises `MismatchError` and changes nothing.
 
     Args:
-        at, select: The part of the file to use, as in `load`.
+        at, select, from_rank: The part of the file to use, as in `load`.
         rename: Regular expressions and their replacements, applied in order to the file's paths; or a function.
         renumber: Pair the positions in lists by their order, whatever gaps they have.
         missing: `"keep"` leaves alone what the file does not have.
@@ -87,6 +91,7 @@ def load_into(
     thread_count(threads)
     options = Matching.given("load_into", matching)
     with Checkpoint(path) as checkpoint, checkpoint.explaining(), metered(progress, "Loading") as meter:
+        checkpoint.choose_rank(from_rank)
         plan = match(checkpoint, target, at, select, options)
         in_place.restore(plan, Transfer(checkpoint, meter, threads))
         return plan.findings.report()
@@ -98,11 +103,13 @@ def compare(
     *,
     at: Path | None = None,
     select: Patterns | None = None,
+    from_rank: int | None = None,
     **matching: Unpack[Options],
 ) -> Report:
     """The report that a restore into `like` would give, without reading tensor data or changing anything."""
     options = Matching.given("compare", matching)
     with Checkpoint(path) as checkpoint, checkpoint.explaining():
+        checkpoint.choose_rank(from_rank)
         return match(checkpoint, like, at, select, options).findings.report()
 
 

@@ -12,7 +12,7 @@ from nestsave.checkpoint import Checkpoint
 from nestsave.errors import CorruptFileError, UnsupportedTypeError, about
 from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
 from nestsave.formats.streams import DamagedTensorError
-from nestsave.store.arrays import Stored
+from nestsave.store.arrays import stored
 from nestsave.store.index import Form
 from nestsave.summary import Forms
 from nestsave.tensors import dtypes
@@ -77,15 +77,14 @@ class Native(Opened):
         self.file_bytes, self.forms = self.reader.header.length, Forms.of(checkpoint)
 
     def source(self, tensor: int) -> Source:
-        return Stored(self.reader, tensor)
+        return stored(self.reader, tensor)
 
     def explaining(self) -> AbstractContextManager[None]:
         return self._checkpoint.explaining()
 
     def checksums(self, tensor: int) -> dict[tuple[int, int], Hashable]:
         index = self.reader.index
-        start, checksums = int(index.tensor_starts[tensor]), index.blocks["checksum"]
-        runs = index.blocks_over(start, start + int(index.tensor_sizes[tensor]))
+        runs, checksums = index.blocks_of(tensor) or (), index.blocks["checksum"]
         return {(at, at + high - low): (checksums[block].tobytes(), low) for block, low, high, at in runs}
 
 

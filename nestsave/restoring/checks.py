@@ -27,7 +27,7 @@ def check_casts(transfer: Transfer, findings: Findings, fills: list[Fill]) -> No
         if fill.dtype != fill.spec.dtype and isinstance(fill.source, int)
         if not casts.is_safe(fill.dtype, fill.spec.dtype)
     ]
-    for fill, _, array in transfer.slabs(risky):
+    for fill, _, array in transfer.slabs([part for fill in risky for part in fill.local()]):
         try:
             casts.cast(array, fill.spec.dtype)
         except casts.RangeError as error:
@@ -53,8 +53,10 @@ def equal_by_index(index: Index, first: Fill, second: Fill) -> bool | None:
 
 def _checksums(index: Index, tensor: int) -> dict[int, bytes] | None:
     """By place in the tensor, unless it shares a block with another."""
-    start, found = int(index.tensor_starts[tensor]), {}
-    for number, low, high, at in index.blocks_over(start, start + index.form(tensor).nbytes):
+    if (runs := index.blocks_of(tensor)) is None:
+        return None
+    found = {}
+    for number, low, high, at in runs:
         block = index.block(number)
         if high - low != block.length:
             return None
@@ -63,7 +65,7 @@ def _checksums(index: Index, tensor: int) -> dict[int, bytes] | None:
 
 
 def check_ties(transfer: Transfer, findings: Findings, pairs: list[tuple[Fill, Fill]]) -> None:
-    firsts, seconds = (transfer.slabs([pair[side] for pair in pairs]) for side in (0, 1))
+    firsts, seconds = (transfer.slabs([part for pair in pairs for part in pair[side].local()]) for side in (0, 1))
     for (first, _, one), (second, _, other) in zip(firsts, seconds):
         if one.tobytes() != other.tobytes():
             conflict(findings, first, second)

@@ -79,6 +79,9 @@ class _Matcher:
             findings.unexpected.append(
                 (saved.name(node), saved.form(node).shape if saved.is_tensor(node) else _NO_SHAPE)
             )
+        for node in filter(saved.is_used, saved.undecided):
+            has, hint = f"has a value for each of {saved.undecided[node]} ranks", "from_rank= chooses one"
+            findings.differ(saved.name(node), Difference("rank", has, "is in a job of another size", hint))
         findings.renamed = saved.renames()
         findings.not_restored += [name for name, _ in self.target.outside_state()]
 

@@ -18,6 +18,7 @@ _SUMMARIES = {
     "tie": "tied to a different value",
     "group": "in another parameter group",
     "position": "in another position",
+    "rank": "saved for each rank",
     "range": "out of range for its cast",
 }
 

@@ -10,6 +10,7 @@ from nestsave.packing import parsing, require
 from nestsave.restoring import renaming
 from nestsave.restoring.options import Matching
 from nestsave.restoring.target import Target, is_bookkeeping
+from nestsave.sharding import per_rank
 from nestsave.store.index import Form
 from nestsave.tensors import libraries
 from nestsave.text import plain
@@ -24,7 +25,9 @@ from nestsave.tree.select import Patterns
 class Saved:
     def __init__(self, checkpoint: Checkpoint, at: Path | None, select: Patterns | None, names: Names) -> None:
         self.checkpoint, self.names = checkpoint, names
-        self.tree = tree = checkpoint.part(at, select)
+        # Where no rank's value has been chosen, one stands in, so that the rest of the match can go on.
+        tree, self.undecided = per_rank.resolved(checkpoint.part(at, select), None)
+        self.tree = tree
         self.paths = Paths(tree)
         self.omitted = tree.where(OMITTED.__eq__)
         self._old = names.of_nodes(tree)
@@ -156,6 +159,9 @@ class Saved:
 
     def take(self, node: int) -> None:
         self._taken[node : self.tree.ends[node]] = b"\1" * (self.tree.ends[node] - node)
+
+    def is_used(self, node: int) -> bool:
+        return any(self._taken[node : self.tree.ends[node]])
 
     def left_over(self) -> list[int]:
         return [node for node in self._required if not self._taken[node]]

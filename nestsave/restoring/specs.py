@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
+from nestsave.sharding import layouts
 from nestsave.tensors import dtypes, libraries, regions
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tree.optimizers import is_distributed
@@ -26,6 +27,10 @@ def spec_of(tensor: Any, library: str) -> Spec:
         dtype = dtypes.named(str(tensor.dtype).removeprefix("torch."))
         if dtype is None:
             raise UnsupportedTypeError(f"no file can hold {tensor.dtype}")
+        if is_distributed(tensor):
+            from nestsave.sharding import torch_layout
+
+            torch_layout.check(tensor)
         return Spec(library, dtype, tuple(tensor.shape), "", tensor)
     if isinstance(tensor.dtype, np.dtype):
         variant = libraries.adapter(library).variant(tensor) if library == "numpy" else ""
@@ -69,7 +74,7 @@ def why_not_writable(spec: Spec) -> str | None:
 def allocate(spec: Spec, device: Any) -> Any:
     """New memory to read straight into, or None if the tensor is better made from a host array."""
     like = spec.like
-    if spec.library not in ("torch", "cupy") or like is None or is_distributed(like):
+    if spec.library not in ("torch", "cupy") or like is None:
         return None
     adapter = libraries.adapter(spec.library)
     place = adapter.device(device if getattr(like, "is_meta", False) else like.device)
@@ -83,14 +88,21 @@ def make(spec: Spec, array: Array, device: Any) -> Any:
     """A tensor that takes over a host array."""
     adapter, dtype = libraries.adapter(spec.library), dtypes.carried(array.dtype)
     place = _jax_place(spec.like, device) if spec.library == "jax" else None
-    (tensor,) = adapter.dress(
-        adapter.from_host([array if array.dtype == dtype else array.view(dtype)], place), spec.variant
-    )
-    if is_distributed(spec.like) and spec.shape == spec.like.shape:
-        # Every rank has read the whole tensor, so none needs to send it.
-        distribute = sys.modules["torch.distributed.tensor"].distribute_tensor
-        return distribute(tensor, spec.like.device_mesh, spec.like.placements, src_data_rank=None)
-    return tensor
+    tensors = adapter.from_host([array if array.dtype == dtype else array.view(dtype)], place)
+    return adapter.dress(tensors, spec.variant)[0]
+
+
+def spread(spec: Spec) -> layouts.Spread | None:
+    """How the tensor lies on several processes or devices, if it does."""
+    if spec.library == "torch" and is_distributed(spec.like):
+        from nestsave.sharding import torch_layout
+
+        return torch_layout.Spread(spec.like, spec.dtype)
+    if spec.library == "jax" and len(getattr(place := _jax_place(spec.like, None), "device_set", ())) > 1:
+        from nestsave.sharding import jax_layout
+
+        return jax_layout.Spread(place, spec.dtype, spec.shape, spec.variant)
+    return None
 
 
 def _jax_place(like: Any, device: Any) -> Any:
@@ -100,16 +112,16 @@ def _jax_place(like: Any, device: Any) -> Any:
         return like.sharding if like.committed else None
     sharding = getattr(like, "sharding", None)
     if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
-        sharding = None if jax.sharding.get_mesh().empty else like.sharding.spec
+        sharding = None if jax.sharding.get_mesh().empty else jax.NamedSharding(jax.sharding.get_mesh(), like.sharding.spec)
     return libraries.adapter("jax").device(device) if sharding is None else sharding
 
 
 def write(spec: Spec, out: Any, region: regions.Region, array: Array) -> None:
-    """Copy values of the right dtype into a region of a tensor. A distributed one is written whole."""
+    """Copy values of the right dtype into a region of a tensor."""
     index: Any = (*regions.slices(region), ...)
     if spec.library == "torch":
         with sys.modules["torch"].inference_mode(out.is_inference()):
-            (out.detach() if is_distributed(out) else out.detach()[index]).copy_(make(spec, array, None))
+            out.detach()[index].copy_(make(spec, array, None))
     elif spec.library == "cupy":
         with out.device:
             out[index] = sys.modules["cupy"].asarray(array.view(out.dtype))

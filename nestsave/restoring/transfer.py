@@ -1,22 +1,22 @@
 """Move tensors from the file into live memory, or into new tensors."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nestsave.checkpoint import Checkpoint
-from nestsave.destinations import fetch_into
+from nestsave.destinations import Wanted, fetch_into
 from nestsave.progress import Meter
 from nestsave.restoring import casts, specs
 from nestsave.restoring.specs import Spec
+from nestsave.sharding.layouts import Spread
 from nestsave.store.arrays import read_region, read_tensors
 from nestsave.store.index import Form
 from nestsave.tensors import regions
 from nestsave.tensors.dtypes import Array, DType
-from nestsave.tree.optimizers import is_distributed
+from nestsave.tensors.regions import Region
 
 _SLAB_BYTES = 4 << 20  # of values that are only passing through
 _BATCH_BYTES = 256 << 20  # of values that become new tensors, maybe on a device
@@ -31,6 +31,12 @@ class Fill:
     dtype: DType  # of the source
     spec: Spec
     tensor: Any = None  # the memory to write, if it exists; in the end, the result
+    box: Region | None = None  # the part of the source that it takes, if not all
+
+    def local(self) -> list["Fill"]:
+        """What this process needs of the source."""
+        spread = specs.spread(self.spec)
+        return [self] if spread is None else [replace(self, box=box) for box in spread.boxes]
 
 
 @dataclass(frozen=True)
@@ -43,17 +49,39 @@ class Transfer:
     verify: bool = True
 
     def run(self, fills: list[Fill]) -> None:
-        direct: list[tuple[int, Any]] = []
-        staged, whole = list[Fill](), list[Fill]()
+        plain, opened, held = list[Fill](), list[tuple[Fill, Spread]](), 0
+        for fill in fills:
+            if (spread := specs.spread(fill.spec)) is None:
+                plain.append(fill)
+                continue
+            for box, memory in zip(spread.boxes, spread.open(fill.tensor)):
+                # Each box that this process holds is filled like a tensor of its own.
+                library = "numpy" if isinstance(memory, np.ndarray) else fill.spec.library
+                spec = Spec(library, fill.spec.dtype, regions.extent(box), "", memory)
+                plain.append(replace(fill, spec=spec, tensor=memory, box=box))
+                held += memory.nbytes * (library == "numpy")
+            opened.append((fill, spread))
+            if held > _BATCH_BYTES:
+                self._run_and_close(plain, opened)
+                plain, opened, held = [], [], 0
+        self._run_and_close(plain, opened)
+
+    def _run_and_close(self, plain: list[Fill], opened: list[tuple[Fill, Spread]]) -> None:
+        self._run(plain)
+        for fill, spread in opened:
+            fill.tensor = spread.close()
+
+    def _run(self, fills: list[Fill]) -> None:
+        direct, staged, whole = list[Wanted](), list[Fill](), list[Fill]()
         for fill in fills:
             if fill.tensor is None:
                 fill.tensor = specs.allocate(fill.spec, self.device)
             if not isinstance(fill.source, int):
                 self._put(fill, fill.source.copy())
-            elif fill.tensor is None or is_distributed(fill.tensor):
+            elif fill.tensor is None:
                 whole.append(fill)
             elif fill.dtype == fill.spec.dtype:
-                direct.append((fill.source, fill.tensor))
+                direct.append(Wanted(fill.source, fill.tensor, fill.box))
             else:
                 staged.append(fill)
         if direct:
@@ -74,7 +102,7 @@ class Transfer:
         else:
             specs.write(fill.spec, fill.tensor, regions.whole(array.shape), array)
 
-    def slabs(self, fills: list[Fill]) -> Iterator[tuple[Fill, regions.Region, Array]]:
+    def slabs(self, fills: list[Fill]) -> Iterator[tuple[Fill, Region, Array]]:
         """The file's values for these tensors, a few megabytes at a time."""
         for batch in self._batches(fills, _SLAB_BYTES):
             fill, form = batch[0], self._form(batch[0])
@@ -83,15 +111,15 @@ class Transfer:
                     yield fill, regions.whole(array.shape), array
                 continue
             self.meter.expect(form.nbytes)
-            count, step = math.prod(form.shape), max(1, _SLAB_BYTES // form.dtype.itemsize)
-            for start in range(0, count, step):
-                for region, _ in regions.cover(form.shape, start, min(start + step, count)):
-                    array = read_region(self.checkpoint.reader, int(fill.source), region, threads=self.threads)
-                    self.meter.advance(array.nbytes)
-                    yield fill, region, array
+            for _, region in regions.split(form.shape, max(1, _SLAB_BYTES // form.dtype.itemsize)):
+                wanted = regions.within(fill.box, region) if fill.box else region
+                array = read_region(self.checkpoint.reader, int(fill.source), wanted, threads=self.threads)
+                self.meter.advance(array.nbytes)
+                yield fill, region, array
 
     def _form(self, fill: Fill) -> Form:
-        return self.checkpoint.reader.index.form(int(fill.source))
+        form = self.checkpoint.reader.index.form(int(fill.source))
+        return form._replace(shape=regions.extent(fill.box)) if fill.box else form
 
     def _batches(self, fills: list[Fill], most: int) -> Iterator[list[Fill]]:
         batch, total = list[Fill](), 0
@@ -106,5 +134,10 @@ class Transfer:
             yield batch
 
     def _read(self, fills: list[Fill], *, mapped: bool) -> list[Array]:
+        if any(fill.box for fill in fills):
+            arrays = [np.empty(form.shape, form.dtype) for form in map(self._form, fills)]
+            wanted = [Wanted(int(fill.source), array, fill.box) for fill, array in zip(fills, arrays)]
+            fetch_into(self.checkpoint, wanted, verify=self.verify, threads=self.threads, meter=self.meter)
+            return arrays
         numbers, reader = np.array([fill.source for fill in fills], np.int64), self.checkpoint.reader
         return read_tensors(reader, numbers, mapped=mapped, verify=self.verify, threads=self.threads, meter=self.meter)

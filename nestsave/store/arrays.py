@@ -6,6 +6,7 @@ import itertools
 import math
 import mmap
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,11 @@ from nestsave.store.reader import Reader, Request
 from nestsave.store.workers import Scratch
 from nestsave.tensors import dtypes, memory, regions
 from nestsave.tensors.dtypes import Array
-from nestsave.tensors.source import Deferred, Source
+from nestsave.tensors.regions import Region
+from nestsave.tensors.source import Deferred, Source, Tiled
 
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_SLAB_BYTES = 32 << 20
 
 
 class _Run(NamedTuple):
@@ -38,6 +41,8 @@ def read_tensors(
     index = reader.index
     wanted = np.zeros(len(index.tensor_forms), bool)
     wanted[tensors] = True
+    pieced = [tensor for tensor in index.pieces if wanted[tensor]]
+    wanted[pieced] = False
     order = np.flatnonzero(wanted)
     order = order[np.argsort(index.tensor_starts[order], kind="stable")]
     runs = _runs(reader, order)
@@ -45,16 +50,23 @@ def read_tensors(
     mapping = _Mapping(reader)
     vectors = [mapping.view(run.start, run.nbytes) if mapped else None for run in runs]
     unmapped = [number for number, vector in enumerate(vectors) if vector is None]
-    arena = memory.Arena([runs[number].nbytes for number in unmapped])
+    arena = memory.Arena([runs[number].nbytes for number in unmapped] + index.tensor_sizes[pieced].tolist())
     request = Request(arena=arena)
     for number, vector in zip(unmapped, arena.vectors):
         vectors[number] = vector
         reader.want(request, runs[number].start, vector)
+    assembled = []
+    for tensor, vector in zip(pieced, arena.vectors[len(unmapped) :]):
+        dtype, shape = index.form(tensor)
+        assembled.append(np.ndarray(shape, dtype, vector))
+        want_region(reader, request, tensor, regions.whole(shape), assembled[-1])
     if verify and mapping.blocks:
         reader.each_block(mapping.blocks, mapping.is_sound, threads, meter)
     reader.read(request, verify=verify, threads=threads, meter=meter)
 
     arrays = list(itertools.chain.from_iterable(map(_split, runs, vectors)))
+    if pieced:
+        arrays, order = arrays + assembled, np.concatenate([order, pieced])
     return list(map(arrays.__getitem__, _inverse(order, len(wanted))[tensors].tolist()))
 
 
@@ -133,12 +145,20 @@ class _Mapping:
         return self._files[file]
 
 
-def want_region(reader: Reader, request: Request, tensor: int, region: regions.Region, out: Array) -> None:
+def want_region(reader: Reader, request: Request, tensor: int, region: Region, out: Array) -> None:
     """Add to a request the blocks that a region of a tensor touches. `out` has its extent, and any strides."""
     if not out.nbytes:
         return
-    dtype, shape = reader.index.form(tensor)
-    width, start = dtype.itemsize, int(reader.index.tensor_starts[tensor])
+    if tensor in reader.index.pieces:
+        for row, in_piece, in_out in reader.index.parts(tensor, region):
+            _want_of_run(reader, request, row, in_piece, out[(*regions.slices(in_out), ...)])
+    else:
+        _want_of_run(reader, request, tensor, region, out)
+
+
+def _want_of_run(reader: Reader, request: Request, row: int, region: Region, out: Array) -> None:
+    dtype, shape = reader.index.form(row)
+    width, start = dtype.itemsize, int(reader.index.tensor_starts[row])
     first, last = regions.bounds(shape, region)
     if last - first == out.size and out.flags.c_contiguous:
         reader.want(request, start + first * width, dtypes.as_bytes(out))
@@ -153,18 +173,40 @@ def want_region(reader: Reader, request: Request, tensor: int, region: regions.R
                 request.add(block, low + run.start * width, low + run.stop * width, copy)
 
 
-def want_tensor(reader: Reader, request: Request, tensor: int, out: Source) -> None:
-    """Add to a request a whole tensor, which goes into memory that has its shape and dtype."""
+def want_box(reader: Reader, request: Request, tensor: int, box: Region, out: Source) -> bool:
+    """Like `want_region`, for any memory. One that only takes runs may need `put_box` instead: then this is False."""
     if not isinstance(out, Deferred):
-        want_region(reader, request, tensor, regions.whole(out.shape), out)
-        return
-    start = int(reader.index.tensor_starts[tensor])
-    for block, low, high, at in reader.index.blocks_over(start, start + out.nbytes):
-        request.add(block, low, high, functools.partial(out.put, at))
+        want_region(reader, request, tensor, box, out)
+        return True
+    index, width, runs = reader.index, out.dtype.itemsize, []
+    for row, in_row, in_out in index.parts(tensor, box):
+        origin, place = regions.run_start(index.form(row).shape, in_row), regions.run_start(out.shape, in_out)
+        if origin is None or place is None:
+            return False
+        start = int(index.tensor_starts[row]) + origin * width
+        runs.append((start, start + math.prod(regions.extent(in_out)) * width, place * width))
+    for start, stop, place in runs:
+        for block, low, high, at in index.blocks_over(start, stop):
+            request.add(block, low, high, functools.partial(out.put, place + at))
+    return True
+
+
+def put_box(reader: Reader, tensor: int, box: Region, out: Deferred, *, threads: int | None, meter: Meter) -> None:
+    """Assemble a box on the host, a slab at a time."""
+    meter.expect(out.nbytes)
+    for first, region in regions.split(out.shape, max(1, _SLAB_BYTES // out.dtype.itemsize)):
+        slab = read_region(reader, tensor, regions.within(box, region), threads=threads)
+        out.put(first * out.dtype.itemsize, dtypes.as_bytes(slab))
+        meter.advance(slab.nbytes)
+
+
+def stored(reader: Reader, tensor: int) -> Deferred:
+    """A tensor of an open file, as a source for another."""
+    return _StoredPieces(reader, tensor) if tensor in reader.index.pieces else Stored(reader, tensor)
 
 
 class Stored(Deferred):
-    """A tensor of an open file, as a source for another."""
+    """A tensor that is one run of the stream."""
 
     def __init__(self, reader: Reader, tensor: int) -> None:
         super().__init__(*reader.index.form(tensor))
@@ -174,11 +216,21 @@ class Stored(Deferred):
         self._reader.read_run(self._start + start, out)
 
 
+class _StoredPieces(Tiled):
+    def __init__(self, reader: Reader, tensor: int) -> None:
+        super().__init__(*reader.index.form(tensor))
+        self._reader, self._tensor = reader, tensor
+
+    def tiles(self, region: Region) -> Iterator[tuple[Source, Region, Region]]:
+        for row, in_piece, in_region in self._reader.index.parts(self._tensor, region):
+            yield Stored(self._reader, row), in_piece, in_region
+
+
 def _copy(extent: dtypes.Shape, part: tuple[slice, ...], target: Array, data: Array) -> None:
     target[...] = data.view(target.dtype).reshape(extent)[part]
 
 
-def read_region(reader: Reader, tensor: int, region: regions.Region, *, threads: int | None = None) -> Array:
+def read_region(reader: Reader, tensor: int, region: Region, *, threads: int | None = None) -> Array:
     dtype, extent = dtypes.real(reader.index.form(tensor).dtype), regions.extent(region)
     nbytes = math.prod(extent) * dtype.itemsize
     arena = memory.Arena([nbytes])

@@ -1,12 +1,13 @@
 """The index, and its validation. Code past this module trusts it.
 
-The raw bytes of all blocks, in order, make one *stream*. Each tensor is a run of that stream.
+The raw bytes of all blocks, in order, make one *stream*. Each tensor is a run of that stream, or is made of
+the *pieces* in the rows after its own, which are runs.
 """
 
 import bisect
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,12 +17,14 @@ from nestsave import limits
 from nestsave.errors import NestsaveError
 from nestsave.packing import pack, parsing, require, unpack
 from nestsave.store import header
-from nestsave.tensors import dtypes
+from nestsave.store.grids import Grid
+from nestsave.tensors import dtypes, regions
 from nestsave.tensors.dtypes import Array, DType, Shape
+from nestsave.tensors.regions import Region
 from nestsave.text import listing, plain
 
 RAW, ZSTD = 0, 1
-_FEATURES = {"zstd", "data-files"}
+_FEATURES = {"zstd", "data-files", "pieces"}
 _ZSTD_EXPANSION = 1 << 15  # the most that the format allows: 128 KiB from a run-length block of 4 bytes
 _LARGEST = 1 << 62
 
@@ -67,6 +70,7 @@ class Index:
     tensor_starts: Array
     blocks: Array
     files: list[DataFile]
+    pieces: dict[int, list[int]] = field(default_factory=dict)  # for a tensor in pieces, how many lie along each axis
 
     def form(self, tensor: int) -> Form:
         return self.forms[self.tensor_forms[tensor]]
@@ -77,6 +81,57 @@ class Index:
     @cached_property
     def tensor_sizes(self) -> Array:
         return np.array([form.nbytes for form in self.forms], np.int64)[self.tensor_forms]
+
+    @cached_property
+    def run_sizes(self) -> Array:
+        """The bytes that each row has in the stream."""
+        if not self.pieces:
+            return self.tensor_sizes
+        sizes = self.tensor_sizes.copy()
+        sizes[list(self.pieces)] = 0
+        return sizes
+
+    @cached_property
+    def grids(self) -> dict[int, Grid]:
+        """For each tensor in pieces, unless they do not cover it."""
+        known: dict[tuple[bytes, Shape], Grid | None] = {}
+        grids = {}
+        for tensor, counts in self.pieces.items():
+            numbers = self.tensor_forms[tensor : tensor + 1 + math.prod(counts)]
+            if (key := (numbers.tobytes(), tuple(counts))) not in known:
+                whole, *pieces = map(self.forms.__getitem__, numbers.tolist())
+                is_alike = all(piece.dtype == whole.dtype for piece in pieces)
+                known[key] = Grid.of(whole.shape, counts, [piece.shape for piece in pieces]) if is_alike else None
+            if (grid := known[key]) is not None:
+                grids[tensor] = grid
+        return grids
+
+    def uncovered(self) -> set[int]:
+        """The last check of an index, left to the layer that knows the paths of these tensors."""
+        return self.pieces.keys() - self.grids.keys()
+
+    def parts(self, tensor: int, region: Region) -> Iterator[tuple[int, Region, Region]]:
+        """Each run that has some of a region: its row, and the shared elements as positions in it and in the region."""
+        if not all(region):
+            return
+        if tensor not in self.pieces:
+            yield tensor, region, regions.whole(regions.extent(region))
+            return
+        for position, box in self.grids[tensor].cells(region):
+            if shared := regions.overlap(box, region):
+                yield tensor + 1 + position, *shared
+
+    def blocks_of(self, tensor: int) -> list[tuple[int, int, int, int]] | None:
+        """Like `blocks_over` for a tensor's bytes, unless it has pieces that are not runs of those."""
+        counts = self.pieces.get(tensor)
+        if counts and math.prod(counts) > counts[0]:
+            return None
+        found, before = [], 0
+        for row in range(tensor, tensor + 1 + (0 if counts is None else math.prod(counts))):
+            start, size = int(self.tensor_starts[row]), int(self.run_sizes[row])
+            found += [(block, low, high, before + at) for block, low, high, at in self.blocks_over(start, start + size)]
+            before += size
+        return found
 
     @cached_property
     def block_starts(self) -> Array:
@@ -102,12 +157,15 @@ class Index:
         return self.block_starts.tolist()
 
     def tensors_in(self, blocks: list[int]) -> list[int]:
-        marked, starts, sizes = np.sort(blocks), self.tensor_starts, self.tensor_sizes
+        marked, starts, sizes = np.sort(blocks), self.tensor_starts, self.run_sizes
         first, last = self.block_at(starts), self.block_at(starts + sizes - 1)
-        return np.flatnonzero((marked.searchsorted(last, "right") > marked.searchsorted(first)) & (sizes > 0)).tolist()
+        hit = (marked.searchsorted(last, "right") > marked.searchsorted(first)) & (sizes > 0)
+        for tensor, counts in self.pieces.items():
+            hit[tensor] = hit[tensor + 1 : tensor + 1 + math.prod(counts)].any()
+        return np.flatnonzero(hit).tolist()
 
     def encode(self) -> bytes:
-        used = {"zstd": self.blocks["codec"].any(), "data-files": self.files}
+        used = {"zstd": self.blocks["codec"].any(), "data-files": self.files, "pieces": self.pieces}
         return pack(
             {
                 "features": [name for name, needed in used.items() if needed],
@@ -118,6 +176,7 @@ class Index:
                     "start": self.tensor_starts.astype("<u8").tobytes(),
                 },
                 "blocks": {name: self.blocks[name].tobytes() for name in Block._fields},
+                **({"pieces": list(self.pieces.items())} if self.pieces else {}),
             }
         )
 
@@ -149,8 +208,10 @@ def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Ind
             np.frombuffer(table["tensors"]["start"], "<i8"),
             blocks,
             [_data_file(*file) for file in table["files"]],
+            _pieces(table["pieces"]) if "pieces" in table["features"] else {},
         )
         _check_blocks(index, file_length, tables)
+        _check_pieces(index)
         _check_tensors(index)
     return index
 
@@ -169,6 +230,22 @@ def _data_file(name: str, length: int, digest: bytes) -> DataFile:
     require(is_plain, f"the data file {name!r} is not a plain name in the same directory")
     require(type(length) is int and 0 < length < _LARGEST and type(digest) is bytes, "a data file is ill described")
     return DataFile(name, length, digest)
+
+
+def _pieces(entries: list[Any]) -> dict[int, list[int]]:
+    pieces = dict(entries)
+    require(len(pieces) == len(entries), "a tensor has two sets of pieces")
+    return pieces
+
+
+def _check_pieces(index: Index) -> None:
+    free = 0
+    for tensor, counts in index.pieces.items():
+        require(type(tensor) is int and tensor >= free, "the pieces of two tensors overlap, or are out of order")
+        require(type(counts) is list and len(counts) <= limits.DIMENSIONS, "a grid is not a short list")
+        require(all(type(count) is int and count > 0 for count in counts), "a grid is not made of counts")
+        free = tensor + 1 + math.prod(counts)
+    require(free <= len(index.tensor_forms), "a piece is past the end of the tensor table")
 
 
 def _check_blocks(index: Index, file_length: int, tables: tuple[header.Table, ...]) -> None:
@@ -200,7 +277,7 @@ def _refuse(rows: Array, problem: str) -> None:
 def _check_tensors(index: Index) -> None:
     require(len(index.tensor_forms) == len(index.tensor_starts), "the columns of the tensor table differ in length")
     _refuse(index.tensor_forms >= len(index.forms), "a tensor has a form that is not listed")
-    starts, sizes, edges = index.tensor_starts, index.tensor_sizes, index.block_starts
+    starts, sizes, edges = index.tensor_starts, index.run_sizes, index.block_starts
     _refuse((starts < 0) | (starts > edges[-1] - sizes), "a tensor is larger than its blocks")
     (order,) = sizes.nonzero()
     order = order[starts[order].argsort(kind="stable")]

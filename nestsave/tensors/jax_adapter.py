@@ -1,16 +1,17 @@
 """JAX arrays."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
-from nestsave.tensors import dtypes, libraries, numpy_adapter, regions, source, staging
+from nestsave.tensors import dtypes, libraries, numpy_adapter, regions, staging
 from nestsave.tensors.dtypes import Array, DType, Shape
-from nestsave.tensors.source import Deferred, Source
+from nestsave.tensors.regions import Region
+from nestsave.tensors.source import Deferred, Source, Tiled
 
 _SMALL = 4 << 20
 _DEFAULT = object()  # JAX's default device, to which an array is not committed
@@ -20,13 +21,13 @@ def _is_key(tensor: Any) -> bool:
     return not isinstance(tensor.dtype, np.dtype)
 
 
-def variant(tensor: Any) -> str:
+def variant(tensor: Any, *, sharded: bool = False) -> str:
     if isinstance(tensor, jax.core.Tracer):
         raise UnsupportedTypeError("a tracer has no values; save outside jit, grad and vmap")
     if tensor.is_deleted():
         raise UnsupportedTypeError("it was deleted or donated, so it has no values")
-    if not tensor.is_fully_addressable and not tensor.is_fully_replicated:
-        raise UnsupportedTypeError("part of it is in other processes")
+    if not (sharded or tensor.is_fully_addressable or tensor.is_fully_replicated):
+        raise UnsupportedTypeError(libraries.SHARDED)
     if _is_key(tensor):
         return f"key:{jax.random.key_impl(tensor)}"
     return "weak" if tensor.weak_type else ""
@@ -36,29 +37,24 @@ def identities(tensors: list[Any]) -> list[Hashable]:
     return list(map(id, tensors))
 
 
-class _Shards(Deferred):
+def box_of(index: tuple[slice, ...], shape: Shape) -> Region:
+    """A shard's index as a region. An array of keys has more axes in a file than its index knows."""
+    return (*(range(length)[part] for part, length in zip(index, shape)), *regions.whole(shape[len(index) :]))
+
+
+class _Shards(Tiled):
     """An array on several devices, read shard by shard so that it is never assembled."""
 
     def __init__(self, tensor: Any) -> None:
         super().__init__(tensor.dtype, tensor.shape)
-        shards = {
-            tuple(range(length)[part] for part, length in zip(shard.index, self.shape)): shard.data
-            for shard in tensor.addressable_shards
-        }
+        shards = {box_of(shard.index, self.shape): shard.data for shard in tensor.addressable_shards}
         self._shards = {box: _on_one_device(data) for box, data in shards.items()}
         self.gpu = getattr(next(iter(self._shards.values())), "gpu", None)
 
-    def fill(self, start: int, out: Array) -> None:
-        opaque = dtypes.opaque(self.dtype.itemsize)
-        for region, part in self.parts(start, out):
-            target = part.view(opaque).reshape(regions.extent(region))
-            for box, shard in self._shards.items():
-                if shared := regions.overlap(box, region):
-                    # What a run of the whole array shares with a shard is a run of that shard.
-                    values = np.empty(regions.extent(shared[0]), opaque)
-                    first = regions.bounds(shard.shape, shared[0])[0]
-                    source.fill(shard, first * opaque.itemsize, dtypes.as_bytes(values))
-                    target[regions.slices(shared[1])] = values
+    def tiles(self, region: Region) -> Iterator[tuple[Source, Region, Region]]:
+        for box, shard in self._shards.items():
+            if shared := regions.overlap(box, region):
+                yield shard, *shared
 
 
 class _Copied(Deferred):

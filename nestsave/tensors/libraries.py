@@ -15,6 +15,7 @@ _CLASSES = (("numpy", "ndarray"), ("torch", "Tensor"), ("jax", "Array"), ("jax.c
 NAMES = ("numpy", "torch", "jax", "cupy")
 PYTHON = "python"
 DEFERRED = "deferred"
+SHARDED = "it is sharded over processes; call nestsave.save_sharded(directory, state) on every rank"
 
 
 class Adapter(Protocol):

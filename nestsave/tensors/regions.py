@@ -53,6 +53,25 @@ def overlap(box: Region, wanted: Region) -> tuple[Region, Region] | None:
     return tuple(in_box), tuple(in_wanted)
 
 
+def within(box: Region, region: Region) -> Region:
+    """Positions within a box, as positions within the tensor."""
+    return tuple(axis[part] for axis, part in zip(box, slices(region)))
+
+
+def run_start(shape: Shape, region: Region) -> int | None:
+    """The first element of a region that is one run. It must not be empty."""
+    first, last = bounds(shape, region)
+    return first if last - first == math.prod(extent(region)) else None
+
+
+def split(shape: Shape, most: int) -> Iterator[tuple[int, Region]]:
+    """Regions of at most `most` elements, which are runs and make up a tensor, each after its first element."""
+    count = math.prod(shape)
+    for start in range(0, count, most):
+        for region, run in cover(shape, start, min(start + most, count)):
+            yield start + run.start, region
+
+
 def bounds(shape: Shape, region: Region) -> tuple[int, int]:
     """The shortest run of elements that holds a region, which must not be empty."""
     first = last = 0

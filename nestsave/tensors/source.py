@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -36,6 +37,24 @@ class Deferred(ABC):
 
 
 Source = Array | Deferred
+
+
+class Tiled(Deferred):
+    """A tensor that is made of rectangular tiles, and is never assembled."""
+
+    @abstractmethod
+    def tiles(self, region: regions.Region) -> Iterator[tuple[Source, regions.Region, regions.Region]]:
+        """Each tile that has some of a region, and the shared elements as positions in it and in the region."""
+
+    def fill(self, start: int, out: Array) -> None:
+        opaque = dtypes.opaque(self.dtype.itemsize)
+        for region, part in self.parts(start, out):
+            target = part.view(opaque).reshape(regions.extent(region))
+            for tile, in_tile, in_region in self.tiles(region):
+                # What a run of the whole tensor shares with a tile is a run of that tile.
+                values = np.empty(regions.extent(in_tile), opaque)
+                fill(tile, regions.bounds(tile.shape, in_tile)[0] * opaque.itemsize, dtypes.as_bytes(values))
+                target[(*regions.slices(in_region), ...)] = values
 
 
 def _parts(source: Source, start: int, out: Array) -> list[tuple[regions.Region, Array]]:

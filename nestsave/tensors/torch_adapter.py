@@ -32,6 +32,8 @@ def variant(tensor: Any) -> str:
     if cls is not torch.Tensor and cls is not torch.nn.Parameter:
         if torch.nn.parameter.is_lazy(tensor):
             raise UnsupportedTypeError("it is uninitialized; run the lazy module once before saving")
+        if hasattr(cls, "device_mesh"):
+            raise UnsupportedTypeError(libraries.SHARDED)
         raise UnsupportedTypeError("a subclass of Tensor may hold more than its values")
     if tensor.is_meta:
         raise UnsupportedTypeError("a meta tensor has no values")

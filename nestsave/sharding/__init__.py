@@ -1,0 +1,1 @@
+"""Checkpoints that the ranks of a distributed job write together."""

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import convert, core, gpu, memory, partial, restore, training
+from benchmarks import convert, core, gpu, memory, partial, restore, sharded, training
 from benchmarks.harness import Bench, row
 
 SUITES = {
@@ -18,6 +18,8 @@ SUITES = {
     "matching": restore.matching,
     "background": training.background,
     "incremental": training.incremental,
+    "sharded": sharded.sharded,
+    "cluster": sharded.cluster,
     "convert": convert.convert,
     "gpu": gpu.gpu,
 }

@@ -35,7 +35,9 @@ def sharded(bench: Bench) -> None:
         command = [sys.executable, "-m", __name__, bench.directory, bench.repeats, size]
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}  # the second, as torchrun does
         ranks = [
-            subprocess.Popen([*map(str, command), str(rank)], env=environment, stdout=rank and subprocess.DEVNULL or None)
+            subprocess.Popen(
+                [*map(str, command), str(rank)], env=environment, stdout=rank and subprocess.DEVNULL or None
+            )
             for rank in range(size)
         ]
         try:
@@ -58,7 +60,9 @@ def _rank(bench: Bench, size: int, rank: int) -> None:
     store, timeout = f"file://{bench.directory}/store-{size}", datetime.timedelta(minutes=5)
     distributed.init_process_group("gloo", init_method=store, rank=rank, world_size=size, timeout=timeout)
     mesh = distributed.init_device_mesh("cpu", (size,))
-    state = {name: distribute_tensor(each, mesh, [Shard(0)], src_data_rank=None) for name, each in weights("GPT-2").items()}
+    state = {
+        name: distribute_tensor(each, mesh, [Shard(0)], src_data_rank=None) for name, each in weights("GPT-2").items()
+    }
     target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
     ours, theirs = bench.directory / "ours", bench.directory / "theirs"
 

@@ -9,6 +9,7 @@ from nestsave.history import History
 from nestsave.loading import compare, load, load_into, verify
 from nestsave.restoring.report import Report
 from nestsave.saving import save
+from nestsave.sharding.saving import save_sharded
 from nestsave.tree.records import record
 from nestsave.tree.registry import register
 
@@ -34,6 +35,7 @@ __all__ = [
     "register",
     "save",
     "save_async",
+    "save_sharded",
     "verify",
     "zeros_like",
 ]

@@ -21,7 +21,7 @@ from nestsave.tree.erase import erase
 def write(
     place: Place, datasets: list[Dataset], contents: Contents, options: Options, meter: Meter
 ) -> tuple[DataFile, list[Block]]:
-    with saving.writing(place, datasets, contents, options, meter) as writer:
+    with saving.writing(place, datasets, contents, options) as writer:
         blocks, no_tensors = writer.write_blocks(meter), np.empty(0, np.int64)
         index = Index([], no_tensors, no_tensors, np.array(blocks, BLOCK), [])
         written = writer.finish(*tables.encode(erase(None), saving.erase_metadata(None)), index)

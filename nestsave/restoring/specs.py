@@ -112,7 +112,9 @@ def _jax_place(like: Any, device: Any) -> Any:
         return like.sharding if like.committed else None
     sharding = getattr(like, "sharding", None)
     if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
-        sharding = None if jax.sharding.get_mesh().empty else jax.NamedSharding(jax.sharding.get_mesh(), like.sharding.spec)
+        sharding = (
+            None if jax.sharding.get_mesh().empty else jax.NamedSharding(jax.sharding.get_mesh(), like.sharding.spec)
+        )
     return libraries.adapter("jax").device(device) if sharding is None else sharding
 
 

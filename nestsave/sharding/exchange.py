@@ -149,8 +149,12 @@ class Exchange:
         if not _poll(all_have_spoken, self._timeout):
             self._silent = [rank for rank in waiting if not has_spoken(rank)]
             if not failures and (self._silent or len(messages) < len(ranks) * (key is not None)):
-                who = f"rank {listing(list(map(str, self._silent)))}" + ", or a rank that it waits for," * bool(self.rank)
-                raise NestsaveError(f"{who} has been silent for {self._timeout:g} s, and may have stopped. {_EVERY_RANK}")
+                who = f"rank {listing(list(map(str, self._silent)))}" + ", or a rank that it waits for," * bool(
+                    self.rank
+                )
+                raise NestsaveError(
+                    f"{who} has been silent for {self._timeout:g} s, and may have stopped. {_EVERY_RANK}"
+                )
         if failures:
             raise _retold(*failures[0])
         return messages

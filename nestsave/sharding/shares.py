@@ -62,7 +62,9 @@ class Share(Contents):
             for number, (form, team) in enumerate(zip(self.forms, self.teams))
         ]
         for number, (tensor, box) in enumerate(self.pieces):
-            tensors[tensor][3].append([number, [edge for axis in box for edge in (axis.start, axis.stop)], digests[number]])
+            tensors[tensor][3].append(
+                [number, [edge for axis in box for edge in (axis.start, axis.stop)], digests[number]]
+            )
         return [*tables.encode(self.tree, saving.erase_metadata(None)), tensors]
 
     def _dtype(self, tensor: int) -> Any:
@@ -176,7 +178,9 @@ def _share(tree: Tree, metadata: Mapping[Any, Any] | None, exchange: Exchange) -
     share = Share(whole.tree, whole.metadata, [], [], [], [], exchange)
     for number, tensor in enumerate(whole.sources):
         team, pieces = (
-            (tensor.team, tensor.pieces) if isinstance(tensor, Held) else (alone, [(regions.whole(tensor.shape), tensor)])
+            (tensor.team, tensor.pieces)
+            if isinstance(tensor, Held)
+            else (alone, [(regions.whole(tensor.shape), tensor)])
         )
         share.forms.append(Form(dtypes.carried(tensor.dtype), tensor.shape))
         share.teams.append(team)

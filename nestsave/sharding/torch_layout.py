@@ -63,9 +63,13 @@ def _boxes(shape: Shape, cuts: tuple[tuple[int, int, int, int], ...]) -> tuple[S
         size = sum(map(len, kept[axis]))
         chunks = [_chunk(_chunk(range(size), factor, outer), count, position) for outer in range(factor)]
         pairs = [(chunk, *pair) for chunk in chunks for pair in _placed(kept[axis])]
-        runs = (run[max(chunk.start - local.start, 0) : max(chunk.stop - local.start, 0)] for chunk, run, local in pairs)
+        runs = (
+            run[max(chunk.start - local.start, 0) : max(chunk.stop - local.start, 0)] for chunk, run, local in pairs
+        )
         kept[axis] = list(filter(None, runs))
-    boxes = [(tuple(run for run, _ in box), tuple(at for _, at in box)) for box in itertools.product(*map(_placed, kept))]
+    boxes = [
+        (tuple(run for run, _ in box), tuple(at for _, at in box)) for box in itertools.product(*map(_placed, kept))
+    ]
     return tuple(sum(map(len, runs)) for runs in kept), boxes
 
 

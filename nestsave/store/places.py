@@ -137,5 +137,7 @@ def of(path: str | os.PathLike[str], storage_options: StorageOptions = None) -> 
 
         return Url(name, storage_options or {})
     if not isinstance(path, str) and (match := _FLATTENED_URL.match(name)):
-        raise ValueError(f"pathlib has turned {match[1]}:// into {match[0]}, which is a local path; give a URL as a str")
+        raise ValueError(
+            f"pathlib has turned {match[1]}:// into {match[0]}, which is a local path; give a URL as a str"
+        )
     return Place(name)

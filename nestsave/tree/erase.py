@@ -23,10 +23,10 @@ class Refusal(NamedTuple):
     error: Exception
 
 
-def erase(root: Any) -> Tree:
+def erase(root: Any, splitter: Callable[[type], split.Splitter] = split.splitter) -> Tree:
     """The payload of each tensor node is the tensor itself."""
     stateful: dict[int, Any] = {}
-    tree = take_apart(root, split.splitter, stateful, everything=False)
+    tree = take_apart(root, splitter, stateful, everything=False)
     return optimizers.with_parameter_paths(tree, stateful)
 
 

@@ -36,7 +36,7 @@ def sharded(bench: Bench) -> None:
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}  # the second, as torchrun does
         ranks = [
             subprocess.Popen(
-                [*map(str, command), str(rank)], env=environment, stdout=rank and subprocess.DEVNULL or None
+                [*map(str, command), str(rank)], env=environment, stdout=subprocess.DEVNULL if rank else None
             )
             for rank in range(size)
         ]

@@ -27,7 +27,7 @@ def check_casts(transfer: Transfer, findings: Findings, fills: list[Fill]) -> No
         if fill.dtype != fill.spec.dtype and isinstance(fill.source, int)
         if not casts.is_safe(fill.dtype, fill.spec.dtype)
     ]
-    for fill, _, array in transfer.slabs([part for fill in risky for part in fill.local()]):
+    for fill, _, array in transfer.slabs([part for whole in risky for part in whole.local()]):
         try:
             casts.cast(array, fill.spec.dtype)
         except casts.RangeError as error:

@@ -58,7 +58,7 @@ class Share(Contents):
         """Everything but the tensors' values. A digest stands for values that another team may have too."""
         digests = self._digests(threads)
         tensors: list[Any] = [
-            [self._dtype(number), form.shape, bytes(team), []]
+            [self._dtype(number), list(form.shape), bytes(team), []]
             for number, (form, team) in enumerate(zip(self.forms, self.teams))
         ]
         for number, (tensor, box) in enumerate(self.pieces):

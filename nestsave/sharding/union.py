@@ -114,7 +114,7 @@ class Union:
         return numbers
 
     def _entry(self, member: Member) -> list[Any]:
-        """A tensor as `Share.description` gives it: dtype, shape, team, and for each piece its number, box and digest."""
+        """From `Share.description`: dtype, shape, team, and for each piece its number, box and digest."""
         return self._tensors[member.rank][self._trees[member.rank].payloads[member.node]]
 
     def _form(self, member: Member) -> Form:

@@ -38,7 +38,7 @@ class Site:
 
 
 def take_part(share: Share, site: Site, leading: Callable[[Share], None]) -> None:
-    """Every rank calls this. On rank 0 it calls `leading`, which prepares the directory, calls `lead`, and tidies up."""
+    """Every rank calls this. On rank 0 it calls `leading`, which prepares the directory and calls `lead`."""
     exchange = share.exchange
     with exchange.telling():
         if exchange.rank:

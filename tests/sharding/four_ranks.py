@@ -9,14 +9,14 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from sharding.launching import bytes_read, run_checks
+from sharding.torch_job import DIRECTORY, RANK, SIZE, assert_trained, counting, spread, start, step, training
 from torch import distributed, nn
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 import nestsave
 from nestsave import data_files
-from sharding.launching import bytes_read, run_checks
-from sharding.torch_job import DIRECTORY, RANK, SIZE, assert_trained, counting, spread, start, step, training
 
 LINE = start()
 SQUARE = distributed.init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
@@ -175,7 +175,7 @@ def check_pieces_that_do_not_cover_a_tensor_are_named():
 def check_what_cannot_be_saved_is_named():
     partial = DTensor.from_local(counting(3), LINE, [Partial()])
     refused(nestsave.UnsupportedTypeError, "cannot save w .*Partial.*redistribute", {"w": partial})
-    with pytest.raises(nestsave.UnsupportedTypeError, match="cannot restore plain: .*Partial"):
+    with pytest.raises(nestsave.UnsupportedTypeError, match=r"cannot restore plain: .*Partial"):
         nestsave.load_into(DIRECTORY / "tensors", {"plain": partial}, select="plain")
     with pytest.raises(nestsave.UnsupportedTypeError, match=r"cannot save w .*nestsave\.save_sharded"):
         nestsave.save(DIRECTORY / "never.nest", {"w": spread(counting(8), LINE, Shard(0))})
@@ -229,7 +229,7 @@ def check_history():
     assert history.steps() == [1, 3] and len(shards(DIRECTORY / "run")) == 2 * SIZE
     history.load_into(resumed := training(LINE, seed=1), step=1)
     assert_trained(resumed, 1)
-    with pytest.raises(nestsave.MismatchError, match="rank 3 is saving step-00000005.nest"):
+    with pytest.raises(nestsave.MismatchError, match="rank 3 is saving step-00000005"):
         history.save(4 + (RANK == 3), state)
     with pytest.raises(nestsave.NestsaveError if RANK else FileExistsError, match="best step would be replaced"):
         history.save(1, state, {"loss": 9})

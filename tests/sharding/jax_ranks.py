@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from jax import numpy as jnp
 from jax.sharding import PartitionSpec
+from sharding.launching import bytes_read, job, run_checks
 
 import nestsave
-from sharding.launching import bytes_read, job, run_checks
 
 RANK, SIZE, PORT, DIRECTORY = job()
 ADDRESS = f"127.0.0.1:{PORT}"

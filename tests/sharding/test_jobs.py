@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from sharding.launching import assert_passed, checks, launch
 from support import blocks, flip
 
 import nestsave
 from nestsave.cli import main
-from sharding.launching import assert_passed, checks, launch
 
 KILLED = "check_a_killed_rank_leaves_the_old_checkpoint"
 ROWS = np.arange(300_000, dtype=np.float32).reshape(600, 500)

@@ -7,13 +7,13 @@ from unittest import mock
 
 import pytest
 import torch
+from sharding.launching import bytes_read, run_checks
+from sharding.torch_job import DIRECTORY, RANK, assert_trained, counting, spread, start, step, training
 from torch import distributed
 from torch.distributed.tensor import Shard
 
 import nestsave
 from nestsave import data_files
-from sharding.launching import bytes_read, run_checks
-from sharding.torch_job import DIRECTORY, RANK, assert_trained, counting, spread, start, step, training
 
 LINE = start()
 
@@ -39,7 +39,7 @@ def check_what_jax_saved_loads():
 
 
 def check_values_of_each_rank_need_a_choice():
-    with pytest.raises(nestsave.MismatchError, match="position +file has a value for each of 4 ranks"):
+    with pytest.raises(nestsave.MismatchError, match=r"position +file has a value for each of 4 ranks"):
         nestsave.load_into(DIRECTORY / "own", {"position": 0}, at="data", select="position")
     nestsave.load_into(DIRECTORY / "own", target := {"position": 0}, at="data", select="position", from_rank=RANK)
     assert target == {"position": 100 * RANK}
@@ -57,7 +57,7 @@ def check_a_killed_rank_leaves_the_old_checkpoint():
     # Rank 0 dies when every data file is there, and another rank in the middle of its own.
     with (
         mock.patch.object(data_files, "write_root", die),
-        pytest.raises(nestsave.NestsaveError, match="silent for 2 s|cannot be reached"),
+        pytest.raises(nestsave.NestsaveError, match=r"silent for 2 s|cannot be reached"),
     ):
         nestsave.save_sharded(directory, spread(-counting(9), LINE, Shard(0)), progress=RANK == victim > 0 and die)
     assert torch.equal(nestsave.load(directory), counting(9))

@@ -4,11 +4,10 @@ import datetime
 import socket
 
 import torch
+from sharding.launching import job
 from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import distribute_tensor
-
-from sharding.launching import job
 
 RANK, SIZE, PORT, DIRECTORY = job()
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from nestsave.errors import CorruptFileError, about
@@ -20,18 +20,18 @@ ROOT = "root.nest"  # in the directory of a sharded checkpoint
 _NAMED_DAMAGE = 100_000
 
 
-def _reader(path: str | os.PathLike[str]) -> Reader:
-    """Trying the path itself first saves a request to an object store, where a directory is only an absent file."""
+def _reader(place: places.Place) -> Reader:
     try:
-        return Reader(path)
-    except (IsADirectoryError, FileNotFoundError, PermissionError):
-        if not (root := places.of(path).join(ROOT)).is_file():
-            raise
-    return Reader(root)
+        return Reader(place)
+    except IsADirectoryError:
+        with suppress(FileNotFoundError):
+            return Reader(place.join(ROOT))
+        raise
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], storage_options: places.StorageOptions = None) -> None:
+        path = places.of(path, storage_options)
         self.name = os.fspath(path)
         with about(path):
             self.reader = _reader(path)

@@ -74,7 +74,8 @@ class Native(Opened):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.name, self.tree, self.metadata_tree = checkpoint.name, checkpoint.tree, checkpoint.metadata_tree
         self.reader, self._checkpoint = checkpoint.reader, checkpoint
-        self.file_bytes, self.forms = self.reader.header.length, Forms.of(checkpoint)
+        self.file_bytes = self.reader.header.length + sum(data.length for data in self.reader.index.files)
+        self.forms = Forms.of(checkpoint)
 
     def source(self, tensor: int) -> Source:
         return stored(self.reader, tensor)

@@ -143,7 +143,7 @@ class Union:
             teams[self._entry(member)[2]].append(member)
         if len(teams) == 1:
             return iter([holders])
-        copies = collections.defaultdict(list)
+        copies: dict[Hashable, list[Member]] = collections.defaultdict(list)
         for team in teams.values():
             pieces = frozenset((*box, digest) for member in team for _, box, digest in self._entry(member)[3])
             copies[self._form(team[0]), pieces] += team

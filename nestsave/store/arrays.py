@@ -130,8 +130,8 @@ class _Mapping:
 
     def _contents(self, file: int) -> Array | None:
         if file not in self._files:
-            descriptor = self._reader.file(file).fileno()
             try:
+                descriptor = self._reader.file(file).fileno()
                 if sys.platform == "win32":
                     mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY)
                 else:
@@ -151,7 +151,8 @@ def want_region(reader: Reader, request: Request, tensor: int, region: Region, o
         return
     if tensor in reader.index.pieces:
         for row, in_piece, in_out in reader.index.parts(tensor, region):
-            _want_of_run(reader, request, row, in_piece, out[(*regions.slices(in_out), ...)])
+            part: Any = (*regions.slices(in_out), ...)
+            _want_of_run(reader, request, row, in_piece, out[part])
     else:
         _want_of_run(reader, request, tensor, region, out)
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Tiled(Deferred):
     def fill(self, start: int, out: Array) -> None:
         opaque = dtypes.opaque(self.dtype.itemsize)
         for region, part in self.parts(start, out):
-            target = part.view(opaque).reshape(regions.extent(region))
+            target: Any = part.view(opaque).reshape(regions.extent(region))
             for tile, in_tile, in_region in self.tiles(region):
                 # What a run of the whole tensor shares with a tile is a run of that tile.
                 values = np.empty(regions.extent(in_tile), opaque)

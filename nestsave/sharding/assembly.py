@@ -1,21 +1,28 @@
 """On rank 0: choose the rank that writes each piece, and join what the ranks wrote into the root's index."""
 
+import functools
 import heapq
 import itertools
 from typing import Any
 
 import numpy as np
 
-from nestsave.sharding.union import Union, Whole
+from nestsave.sharding.union import Box, Union, Whole
 from nestsave.store.index import BLOCK, DataFile, Form, Index
+from nestsave.tensors.dtypes import DType
 from nestsave.tree.nodes import Tree
 
 _LEAST_PART = 4 << 20
 
 
+def _form(dtype: DType, box: Box) -> Form:
+    return Form(dtype, tuple(stop - start for start, stop in zip(box[::2], box[1::2])))
+
+
 class Assembly:
     def __init__(self, union: Union, size: int) -> None:
         self._forms: list[Form] = []  # of each row
+        self._form = functools.cache(_form)
         self._pieces: dict[int, list[int]] = {}
         self._loads = [0] * size
         self._work: list[list[tuple[int, list[int]]]] = [[] for _ in range(size)]  # a row, and the task that fills it
@@ -37,7 +44,7 @@ class Assembly:
         if len(whole.cells) > 1:
             self._pieces[row] = whole.counts
             for box, holders in whole.cells.items():
-                self._forms.append(Form(dtype, tuple(stop - start for start, stop in zip(box[::2], box[1::2]))))
+                self._forms.append(self._form(dtype, box))
                 self._offer(holders)
         elif whole.cells:
             (holders,) = whole.cells.values()

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from nestsave import limits
@@ -20,12 +20,24 @@ from nestsave.tree.paths import Paths
 
 # These cannot be built around a list of the ranks' values, so a difference anywhere in one makes all of it differ.
 _INDIVISIBLE = ("masked", "sparse", "objects", "partial", "slice", "deque", "static")
+Member = tuple[int, int]  # a rank, and a node of its tree
 Box = tuple[int, ...]  # the start and the stop on each axis
 
 
-class Member(NamedTuple):
+class Holder(NamedTuple):
+    """A tensor of one rank, with the fields that `Share.description` gives it."""
+
     rank: int
     node: int
+    number: int
+    dtype: Any
+    shape: list[int]
+    team: bytes
+    pieces: list[Any]  # the number, the box and the digest of each
+
+    @property
+    def form(self) -> Form:
+        return Form(dtypes.decode(self.dtype), tuple(self.shape))
 
 
 class Whole(NamedTuple):
@@ -47,10 +59,10 @@ class Union:
         self._paths = [decoded[schema, nodes] for schema, nodes, _ in descriptions]
         self._trees = [finder.tree for finder in self._paths]
         self._tensors = [tensors for _, _, tensors in descriptions]
-        self._known: dict[tuple[tuple[int, int], ...], int] = {}
+        self._known: dict[tuple[int, ...], int] = {}
         self._schema, self._types, self._payloads = {PLAIN: 0}, list[int](), list[Any]()
         self.wholes: list[Whole] = []
-        pending = [[Member(rank, 0) for rank in range(len(descriptions))]]
+        pending = [[(rank, 0) for rank in range(len(descriptions))]]
         while pending:
             pending += reversed(self._visit(pending.pop()))
         limits.check("the number of nodes", len(self._types), limits.NODES)
@@ -62,7 +74,13 @@ class Union:
 
     def _visit(self, members: list[Member]) -> list[list[Member]]:
         """Add what some ranks have at one path, and give the members of each child that remains to be added."""
-        first, node = self._trees[members[0].rank], members[0].node
+        first, node = self._trees[members[0][0]], members[0][1]
+        origin = first.type(node)
+        if origin.core == TENSOR and all(self._trees[rank].type(at) == origin for rank, at in members):
+            numbered = self._numbered(members, same_form=origin.kind != libraries.PYTHON)
+            if len(numbered) == 1:  # by far the most common case
+                self._add(origin, numbered[0][0])
+                return []
         outline = _outline(first, node)
         if outline is None or any(_outline(self._trees[rank], at) != outline for rank, at in members):
             self._add_whole(members)
@@ -74,8 +92,8 @@ class Union:
             steps = tree.payloads[at] if tree.type(at).core == MAP else itertools.count()
             for step, child in zip(steps, tree.children(at)):
                 keys.setdefault(key := step if isinstance(step, str | int) else pack(step), step)
-                children[key].append(Member(rank, child))
-        self._add(first.type(node), list(keys.values()) if first.type(node).core == MAP else first.payloads[node])
+                children[key].append((rank, child))
+        self._add(origin, list(keys.values()) if origin.core == MAP else first.payloads[node])
         return list(children.values())
 
     def _add_whole(self, members: list[Member]) -> None:
@@ -87,10 +105,9 @@ class Union:
                 (origin := tree.type(at), numbers[rank, at] if origin.core == TENSOR else tree.payloads[at])
                 for at in range(node, tree.ends[node])
             ]
-        first = values[members[0].rank]
+        first = values[members[0][0]]
         # Equal encodings tell 0.0 from -0.0 and 1 from True, and find a NaN equal to itself.
-        is_lone_tensor, encoded = len(first) == 1 and first[0][0].core == TENSOR, pack(first)
-        if all(value == first if is_lone_tensor else pack(value) == encoded for value in values.values()):
+        if len(set(map(pack, values.values()))) == 1:
             chosen = [first]
         else:
             self._add(RANKS, len(self._trees))
@@ -98,72 +115,61 @@ class Union:
         for origin, payload in itertools.chain.from_iterable(chosen):
             self._add(origin, payload)
 
-    def _number_tensors(self, members: list[Member]) -> dict[tuple[int, int], int]:
+    def _number_tensors(self, members: list[Member]) -> dict[Member, int]:
         by_path: dict[Hashable, list[Member]] = collections.defaultdict(list)
         for rank, node in members:
             tree = self._trees[rank]
             for at in tree.among(tree.tensors, node):
-                by_path[self._paths[rank].of(at, root=node) if at > node else ()].append(Member(rank, at))
-        numbers: dict[tuple[int, int], int] = {}
-        for path, holders in by_path.items():
+                by_path[self._paths[rank].of(at, root=node)].append((rank, at))
+        numbers: dict[Member, int] = {}
+        for path, found in by_path.items():
             # Inside a value that differs anyway, such as a sparse tensor, the parts may have any shapes.
-            if not path and any(self._trees[rank].type(at).kind != libraries.PYTHON for rank, at in holders):
-                self._require_one_form(holders)
-            for alike in self._alike(holders):
-                numbers |= dict.fromkeys(alike, self._number(alike))
+            same_form = not path and any(self._trees[rank].type(at).kind != libraries.PYTHON for rank, at in found)
+            for number, holders in self._numbered(found, same_form=same_form):
+                numbers |= {(holder.rank, holder.node): number for holder in holders}
         return numbers
 
-    def _entry(self, member: Member) -> list[Any]:
-        """From `Share.description`: dtype, shape, team, and for each piece its number, box and digest."""
-        return self._tensors[member.rank][self._trees[member.rank].payloads[member.node]]
+    def _numbered(self, members: list[Member], *, same_form: bool) -> list[tuple[int, list[Holder]]]:
+        """The distinct tensors at one path. Each is what a team has between them, or several teams have alike."""
+        teams: dict[Hashable, list[Holder]] = collections.defaultdict(list)
+        for rank, node in members:
+            number = self._trees[rank].payloads[node]
+            holder = Holder._make((rank, node, number, *self._tensors[rank][number]))
+            teams[holder.team].append(holder)
+        for holders in [list(itertools.chain(*teams.values()))] if same_form else teams.values():
+            self._require_one_form(holders)
+        if len(teams) > 1:
+            apart, teams = teams, collections.defaultdict(list)
+            for team in apart.values():
+                pieces = frozenset((*box, digest) for holder in team for _, box, digest in holder.pieces)
+                teams[str(team[0].dtype), *team[0].shape, pieces] += team
+        return [(self._number(holders), holders) for holders in teams.values()]
 
-    def _form(self, member: Member) -> Form:
-        dtype, shape, *_ = self._entry(member)
-        return Form(dtypes.decode(dtype), tuple(shape))
+    def _where(self, holder: Holder) -> str:
+        return self._paths[holder.rank].describe(holder.node, "the state")
 
-    def _where(self, member: Member) -> str:
-        return self._paths[member.rank].describe(member.node, "the state")
-
-    def _require_one_form(self, holders: list[Member]) -> None:
-        form = self._entry(holders[0])[:2]
-        if other := next((member for member in holders if self._entry(member)[:2] != form), None):
-            found = (
-                f"rank {member.rank} has {plain(dtypes.label(self._form(member).dtype))} {self._form(member).shape}"
-                for member in (holders[0], other)
-            )
+    def _require_one_form(self, holders: list[Holder]) -> None:
+        first = holders[0]
+        if other := next((each for each in holders if each.dtype != first.dtype or each.shape != first.shape), None):
+            found = (f"rank {h.rank} has {plain(dtypes.label(h.form.dtype))} {h.form.shape}" for h in (first, other))
             raise MismatchError(
                 f"the ranks disagree on {self._where(other)}: {', and '.join(found)}."
                 " If these are different tensors, give each a key of its own."
             )
 
-    def _alike(self, holders: list[Member]) -> Iterator[list[Member]]:
-        """The members that have one tensor between them, with those of any other team that has the same values."""
-        teams = collections.defaultdict(list)
-        for member in holders:
-            teams[self._entry(member)[2]].append(member)
-        if len(teams) == 1:
-            return iter([holders])
-        copies: dict[Hashable, list[Member]] = collections.defaultdict(list)
-        for team in teams.values():
-            pieces = frozenset((*box, digest) for member in team for _, box, digest in self._entry(member)[3])
-            copies[self._form(team[0]), pieces] += team
-        return iter(copies.values())
-
-    def _number(self, members: list[Member]) -> int:
+    def _number(self, holders: list[Holder]) -> int:
         """Paths that lead to the same tensors on the same ranks are tied."""
-        key = tuple((rank, self._trees[rank].payloads[node]) for rank, node in members)
+        key = (*(holder.rank for holder in holders), *(holder.number for holder in holders))
         if key not in self._known:
-            self._require_one_form(members)
-            cells = collections.defaultdict(list)
-            for member in members:
-                for piece, box, _ in self._entry(member)[3]:
-                    cells[tuple(box)].append((member.rank, piece))
             self._known[key] = len(self.wholes)
-            self.wholes.append(self._whole(members, cells))
+            self.wholes.append(self._whole(holders))
         return self._known[key]
 
-    def _whole(self, members: list[Member], cells: dict[Box, list[tuple[int, int]]]) -> Whole:
-        form = self._form(members[0])
+    def _whole(self, holders: list[Holder]) -> Whole:
+        form, cells = holders[0].form, collections.defaultdict(list)
+        for holder in holders:
+            for piece, edges, _ in holder.pieces:
+                cells[tuple(edges)].append((holder.rank, piece))
         axes = [sorted({box[2 * axis : 2 * axis + 2] for box in cells}) for axis in range(len(form.shape))]
         counts = list(map(len, axes))
         is_grid = len(cells) == math.prod(counts) and all(
@@ -173,8 +179,8 @@ class Union:
         if form.nbytes and not is_grid:
             held = sum(math.prod(stop - start for start, stop in zip(box[::2], box[1::2])) for box in cells)
             raise MismatchError(
-                f"the pieces do not cover {self._where(members[0])} exactly: it has {math.prod(form.shape):,} elements,"
-                f" and those of rank {listing([str(rank) for rank, _ in members])} have {held:,}."
+                f"the pieces do not cover {self._where(holders[0])} exactly: it has {math.prod(form.shape):,} elements,"
+                f" and those of rank {listing([str(holder.rank) for holder in holders])} have {held:,}."
                 " Every rank of its mesh must save it, at the same path and with the same placements."
             )
         return Whole(form, dict(sorted(cells.items())), counts)

@@ -26,7 +26,7 @@ from nestsave.store.reader import Request
 from nestsave.store.writer import Options
 from nestsave.tree import tables
 
-PEER = "torch.distributed.checkpoint"
+PEER, ALONE = "torch.distributed.checkpoint", "nestsave.save of the whole in one process"
 TENSORS, ROWS, COLUMNS = 1000, 12, 64  # each rank has this many rows of each simulated tensor
 
 
@@ -64,7 +64,7 @@ def _rank(bench: Bench, size: int, rank: int) -> None:
         name: distribute_tensor(each, mesh, [Shard(0)], src_data_rank=None) for name, each in weights("GPT-2").items()
     }
     target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
-    ours, theirs = bench.directory / "ours", bench.directory / "theirs"
+    ours, theirs, whole = (bench.directory / name for name in ("ours", "theirs", "whole.nest"))
 
     def together(prepare: Callable[[], object], action: Callable[[], object]) -> float:
         """Until the last rank is done."""
@@ -86,8 +86,9 @@ def _rank(bench: Bench, size: int, rank: int) -> None:
         saves = {
             OURS: lambda: together(lambda: remove(ours), lambda: nestsave.save_sharded(ours, state)),
             PEER: lambda: together(lambda: remove(theirs), lambda: checkpoint.save(state, checkpoint_id=theirs)),
+            ALONE: lambda: together(lambda: remove(whole), lambda: rank or nestsave.save(whole, weights("GPT-2"))),
         }
-        bench.compare("GPT-2, durable sharded save on 2 ranks", saves, 1.5)
+        bench.compare("GPT-2, durable sharded save on 2 ranks", saves, 1.5, reference=[ALONE])
     loads = {
         OURS: lambda: load(ours, lambda: nestsave.load_into(ours, target)),
         PEER: lambda: load(theirs, lambda: checkpoint.load(target, checkpoint_id=theirs)),

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from nestsave.errors import CorruptFileError, about
 from nestsave.sharding import jobs, per_rank
-from nestsave.store import places
+from nestsave.store import files, places
 from nestsave.store.reader import DamagedBlocksError, Reader
 from nestsave.text import listing
 from nestsave.tree import tables
@@ -39,6 +39,7 @@ class Checkpoint:
                 count = len(self.reader.index.tensor_forms)
                 self.tree, self.metadata_tree = tables.decode(self.reader.schema, self.reader.nodes, count)
                 self.paths = Paths(self.tree)
+                files.allow_open(len(self.reader.index.files))
                 if uncovered := self.reader.index.uncovered():
                     raise CorruptFileError(f"the pieces in /index do not cover {self._named(uncovered)[1]}")
             except BaseException:

@@ -82,7 +82,7 @@ class _Matcher:
         for node in filter(saved.is_used, saved.undecided):
             has, hint = f"has a value for each of {saved.undecided[node]} ranks", "from_rank= chooses one"
             findings.differ(saved.name(node), Difference("rank", has, "is in a job of another size", hint))
-        findings.renamed = saved.renames()
+        findings.renamed, findings.subtrees = saved.renames(), saved.subtrees
         findings.not_restored += [name for name, _ in self.target.outside_state()]
 
     def _absent(self, node: int, name: int) -> None:
@@ -114,7 +114,7 @@ class _Matcher:
         elif (equal := checks.equal_by_index(saved.checkpoint.reader.index, first, fill)) is None:
             self.plan.doubtful_ties.append((first, fill))
         elif not equal:
-            checks.conflict(self.findings, first, fill)
+            checks.conflict(self.findings, first.name, fill.name)
             return True
         self.plan.tensors[node] = first
         self.findings.loaded.append(name)

@@ -14,6 +14,7 @@ from nestsave.restoring.specs import Spec
 from nestsave.sharding.layouts import Spread
 from nestsave.store.arrays import read_region, read_tensors
 from nestsave.store.index import Form
+from nestsave.store.workers import Crew, thread_count
 from nestsave.tensors import regions
 from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.regions import Region
@@ -65,6 +66,22 @@ class Transfer:
                 self._run_and_close(plain, opened)
                 plain, opened, held = [], [], 0
         self._run_and_close(plain, opened)
+
+    def open_files(self, fills: list[Fill]) -> None:
+        """Find a missing or foreign data file before anything is written."""
+        reader, index = self.checkpoint.reader, self.checkpoint.reader.index
+        if not index.files:
+            return
+        needed = np.zeros(len(index.blocks), bool)
+        for part in (part for fill in fills if isinstance(fill.source, int) for part in fill.local()):
+            for row, _, _ in index.parts(int(part.source), part.box or regions.whole(part.spec.shape)):
+                first = index.tensor_starts[row]
+                needed[index.block_at(first) : index.block_at(first + index.run_sizes[row] - 1) + 1] = True
+
+        def open_file(_: int, number: int) -> None:
+            reader.file(number)
+
+        Crew(np.unique(index.blocks["file"][needed]).tolist(), thread_count(self.threads)).run(open_file)
 
     def _run_and_close(self, plain: list[Fill], opened: list[tuple[Fill, Spread]]) -> None:
         self._run(plain)

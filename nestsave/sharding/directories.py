@@ -61,12 +61,13 @@ def write(directory: Place, share: Share, options: Options, progress: Progress) 
 
     def leading(share: Share) -> None:
         directory.make_directory()
-        with commit.locked(directory):
+        with commit.locked(directory) as alone:
             commit.clear_leftovers(directory)
             try:
                 writing.lead(share, site)
             finally:
-                _sweep(directory)
+                if alone:
+                    _sweep(directory)
 
     writing.take_part(share, site, leading)
 

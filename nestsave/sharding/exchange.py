@@ -6,6 +6,7 @@ Rank 0's outcome is that of the save.
 
 import collections
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -21,27 +22,16 @@ _FAREWELL_SECONDS = 10.0
 _OUTCOME = "outcome"
 _RETOLD = {cls.__name__: cls for cls in (errors.UnsupportedTypeError, errors.MismatchError, errors.LimitError)}
 _EVERY_RANK = "Every rank must make the same sharded saves, in the same order"
-
-
-class _Counter:
-    """Numbers the saves of one job, so that the ranks agree on their keys."""
-
-    engine: Any = None
-    count = 0
-
-    def next(self, board: Board) -> int:
-        self.engine, self.count = board.engine, 1 + self.count * (self.engine is board.engine)
-        return self.count
-
-
-_COUNTER = _Counter()
+# The saves of each job are numbered, so that its ranks agree on their keys. A destroyed group must be free to go.
+_SAVES: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 class _Mailbox:
     """Values of any size on a board, and waiting for them."""
 
     def __init__(self, board: Board) -> None:
-        self._board, self._prefix = board, f"nestsave/{_COUNTER.next(board)}/"
+        number = _SAVES[board.engine] = _SAVES.get(board.engine, 0) + 1
+        self._board, self._prefix = board, f"nestsave/{number}/"
 
     def put(self, key: str, value: Any) -> None:
         data, key = pack(value), self._prefix + key

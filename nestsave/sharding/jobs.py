@@ -53,25 +53,25 @@ class _TorchBoard:
 
 
 class _JaxBoard:
-    def __init__(self, client: Any) -> None:
-        self.engine = client
+    def __init__(self, state: Any) -> None:
+        self.engine, self._client = state, state.client
 
     def timeout(self) -> float:
         return _JAX_TIMEOUT
 
     def put(self, key: str, value: bytes) -> None:
-        self.engine.key_value_set_bytes(key, value, allow_overwrite=True)
+        self._client.key_value_set_bytes(key, value, allow_overwrite=True)
 
     def get(self, key: str) -> bytes | None:
         try:
-            return self.engine.key_value_try_get_bytes(key)
+            return self._client.key_value_try_get_bytes(key)
         except RuntimeError as error:
             if not str(error).startswith("NOT_FOUND"):
                 raise
             return None
 
     def remove(self, key: str) -> None:
-        self.engine.key_value_delete(key)
+        self._client.key_value_delete(key)
 
 
 def current() -> Job:
@@ -81,5 +81,5 @@ def current() -> Job:
         return Job(distributed.get_rank(), distributed.get_world_size(), _TorchBoard(distributed))
     state: Any = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
     if state is not None and state.client is not None and state.num_processes > 1:
-        return Job(state.process_id, state.num_processes, _JaxBoard(state.client))
+        return Job(state.process_id, state.num_processes, _JaxBoard(state))
     return Job()

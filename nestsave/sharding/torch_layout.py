@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,6 +16,7 @@ from nestsave.tensors.regions import Region
 from nestsave.tree.optimizers import is_distributed, view_of
 
 is_global = needs_others = is_distributed
+_TEAMS: weakref.WeakKeyDictionary[Any, Team] = weakref.WeakKeyDictionary()  # a mesh keeps its process groups alive
 
 
 def _local(tensor: Any) -> Any:
@@ -93,9 +95,10 @@ def identity(tensor: Any) -> Hashable:
     return view_of(tensor), tensor.shape, tuple(tensor.placements), tensor.device_mesh
 
 
-@functools.lru_cache(maxsize=16)
 def _team(mesh: Any) -> Team:
-    return Team.of(mesh.mesh.flatten().tolist())
+    if (team := _TEAMS.get(mesh)) is None:
+        team = _TEAMS[mesh] = Team.of(mesh.mesh.flatten().tolist())
+    return team
 
 
 def held(tensor: Any) -> Held:

@@ -50,12 +50,15 @@ def check_keys_counters_and_local_arrays():
         "grid": spread(counting(8, 6), "x", "y"),
         "keys": jax.random.wrap_key_data(spread(words, "x")),
         "count": 3,
+        "weak": jax.jit(lambda: 0.5, out_shardings=sharding())(),
         "own": jax.random.key(RANK),
     }
     nestsave.save_sharded(DIRECTORY / "jax", state)
     loaded = nestsave.load(DIRECTORY / "jax", like=state | {"count": spread(np.array(0, np.int32))})
     assert_holds(loaded["grid"], counting(8, 6), "x", "y")
     assert_holds(loaded["count"], np.array(3, np.int32))
+    assert_holds(loaded["weak"], np.array(0.5, np.float32))
+    assert loaded["weak"].weak_type and state["weak"].weak_type
     assert loaded["keys"].sharding == state["keys"].sharding and loaded["own"] == state["own"]
     for shard in jax.random.key_data(loaded["keys"]).addressable_shards:
         assert np.array_equal(shard.data, words[shard.index])

@@ -138,6 +138,13 @@ def test_a_missing_or_foreign_shard_is_named(saved, read):
         read(checkpoint)
 
 
+def test_a_missing_shard_leaves_the_target_as_it_was(saved):
+    sorted((checkpoint := saved("tensors")).glob("*.nestdata"))[-1].unlink()
+    with pytest.raises(nestsave.CorruptFileError, match=r"is missing.*Nothing was changed"):
+        nestsave.load_into(checkpoint, target := np.zeros_like(ROWS), at="rows")
+    assert not target.any()
+
+
 def test_a_damaged_piece_names_its_tensor(saved):
     shard = sorted((checkpoint := saved("tensors")).glob("*.nestdata"))[1]
     flip(shard, blocks(shard)[0].offset)

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import assert_same, flip
+from support import assert_same, flip, run
 
 import nestsave
 
@@ -43,6 +43,19 @@ def test_an_object_store_holds_a_sharded_checkpoint(tmp_path):
     nestsave.verify(url)
     assert nestsave.load(url)["w"].tolist() == [2, 2, 2]
     assert len(pytest.importorskip("fsspec").filesystem("memory").ls(url)) == 2
+
+
+def test_there_may_be_more_data_files_than_the_soft_limit_allows(tmp_path):
+    history, state = nestsave.History(tmp_path, incremental=True, sharded=True, durable=False), {}
+    for step in range(40):
+        state[step] = np.full(3, step)
+        history.save(step, state)
+    code = """
+        import resource, sys, nestsave
+        resource.setrlimit(resource.RLIMIT_NOFILE, (30, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        print(sum(array[0] for array in nestsave.load(sys.argv[1]).values()))
+    """
+    assert int(run(code, history.path(39)).stdout) == sum(range(40))
 
 
 def test_bad_arguments(tmp_path, path):

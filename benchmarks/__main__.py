@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import convert, core, gpu, memory, partial, restore, sharded, training
+from benchmarks import convert, core, gpu, memory, partial, remote, restore, sharded, training
 from benchmarks.harness import Bench, row
 
 SUITES = {
@@ -22,6 +22,7 @@ SUITES = {
     "sharded": sharded.sharded,
     "cluster": sharded.cluster,
     "convert": convert.convert,
+    "remote": remote.remote,
     "gpu": gpu.gpu,
 }
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import convert, core, gpu, memory, partial, remote, restore, training
+from benchmarks import convert, core, gpu, memory, partial, remote, restore, sharded, training
 from benchmarks.harness import Bench, row
 
 SUITES = {
@@ -19,6 +19,8 @@ SUITES = {
     "matching": restore.matching,
     "background": training.background,
     "incremental": training.incremental,
+    "sharded": sharded.sharded,
+    "cluster": sharded.cluster,
     "convert": convert.convert,
     "remote": remote.remote,
     "gpu": gpu.gpu,

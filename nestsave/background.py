@@ -14,6 +14,7 @@ from nestsave import pending, saving
 from nestsave.errors import about
 from nestsave.progress import Progress
 from nestsave.saving import Contents
+from nestsave.sharding import directories, shares
 from nestsave.store import places
 from nestsave.store.workers import Crew, thread_count
 from nestsave.store.writer import Options
@@ -34,11 +35,13 @@ def save_async(
     select: Patterns | None = None,
     metadata: Mapping[Any, Any] | None = None,
     progress: Progress = False,
+    sharded: bool | None = None,
     storage_options: places.StorageOptions = None,
     **options: Any,
 ) -> concurrent.futures.Future[None]:
     """Like `save`, but returns as soon as `state` is copied. It first waits for any earlier background save.
 
+    It is like `save_sharded` instead if `sharded` is True, or by default if a tensor is sharded over processes.
     A failure is raised by the future's `result`. If nothing asks for that, the next save or the exit reports it.
     """
     saving.check_path(path, "save_async(path, state)")
@@ -47,11 +50,14 @@ def save_async(
 
     def collect() -> Contents:
         with about(path):
-            return saving.collect(state, select, metadata)
+            return shares.collect(state, select, metadata, sharded)
 
     def write(contents: Contents) -> None:
         with about(absolute):
-            saving.write(absolute, contents, checked, progress)
+            if isinstance(contents, shares.Share):
+                directories.write(absolute, contents, checked, progress)
+            else:
+                saving.write(absolute, contents, checked, progress)
 
     return start(collect, write, checked.threads)
 

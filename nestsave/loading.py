@@ -26,6 +26,7 @@ def load(
     at: Path | None = None,
     select: Patterns | None = None,
     like: Any = None,
+    from_rank: int | None = None,
     to: str | None = None,
     device: Any = None,
     mmap: bool = False,
@@ -41,6 +42,7 @@ def load(
         at: The path of the subtree to load.
         select: Patterns for the paths to keep, from `at`. Others are dropped from mappings, and are None elsewhere.
         like: A template. The result has its structure, classes, libraries and devices, with the file's values.
+        from_rank: Whose value to take where the ranks of a sharded save had different ones.
         to: The library for all tensors. By default each returns in the library that it was saved from.
         device: Where the tensors go, such as `"cuda:1"`. By default torch tensors load on the CPU.
         mmap: Return copy-on-write views of the file for uncompressed tensors.
@@ -62,6 +64,7 @@ def load(
         checkpoint.explaining(),
         metered(progress, "Loading") as meter,
     ):
+        checkpoint.choose_rank(from_rank)
         if like is not None:
             plan = match(checkpoint, like, at, select, options)
             return anew.restore(plan, Transfer(checkpoint, meter, threads, device, mmap, verify))
@@ -76,6 +79,7 @@ def load_into(
     *,
     at: Path | None = None,
     select: Patterns | None = None,
+    from_rank: int | None = None,
     threads: int | None = None,
     progress: Progress = None,
     storage_options: StorageOptions = None,
@@ -86,7 +90,7 @@ def load_into(
     If the two do not fit, this raises `MismatchError` and changes nothing.
 
     Args:
-        at, select: The part of the file to use, as in `load`.
+        at, select, from_rank: The part of the file to use, as in `load`.
         rename: Regular expressions and their replacements, applied in order to the file's paths; or a function.
         renumber: Pair the positions in lists by their order, whatever gaps they have.
         missing: `"keep"` leaves alone what the file does not have.
@@ -101,6 +105,7 @@ def load_into(
         checkpoint.explaining(),
         metered(progress, "Loading") as meter,
     ):
+        checkpoint.choose_rank(from_rank)
         plan = match(checkpoint, target, at, select, options)
         in_place.restore(plan, Transfer(checkpoint, meter, threads))
         return plan.findings.report()
@@ -112,6 +117,7 @@ def compare(
     *,
     at: Path | None = None,
     select: Patterns | None = None,
+    from_rank: int | None = None,
     storage_options: StorageOptions = None,
     **matching: Unpack[Options],
 ) -> Report:
@@ -119,6 +125,7 @@ def compare(
     check_path(path, "compare(path, like)")
     options = Matching.given("compare", matching)
     with Checkpoint(path, storage_options) as checkpoint, checkpoint.explaining():
+        checkpoint.choose_rank(from_rank)
         return match(checkpoint, like, at, select, options).findings.report()
 
 

@@ -14,7 +14,7 @@ from nestsave.formats import downloads
 from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
 from nestsave.formats.streams import EXPANSION, DamagedTensorError
 from nestsave.store import places
-from nestsave.store.arrays import Stored
+from nestsave.store.arrays import stored
 from nestsave.store.index import Form
 from nestsave.store.places import Place
 from nestsave.summary import Forms
@@ -78,18 +78,18 @@ class Native(Opened):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.name, self.tree, self.metadata_tree = checkpoint.name, checkpoint.tree, checkpoint.metadata_tree
         self.reader, self._checkpoint = checkpoint.reader, checkpoint
-        self.file_bytes, self.forms = self.reader.header.length, Forms.of(checkpoint)
+        self.file_bytes = self.reader.header.length + sum(data.length for data in self.reader.index.files)
+        self.forms = Forms.of(checkpoint)
 
     def source(self, tensor: int) -> Source:
-        return Stored(self.reader, tensor)
+        return stored(self.reader, tensor)
 
     def explaining(self) -> AbstractContextManager[None]:
         return self._checkpoint.explaining()
 
     def checksums(self, tensor: int) -> dict[tuple[int, int], Hashable]:
         index = self.reader.index
-        start, checksums = int(index.tensor_starts[tensor]), index.blocks["checksum"]
-        runs = index.blocks_over(start, start + int(index.tensor_sizes[tensor]))
+        runs, checksums = index.blocks_of(tensor) or (), index.blocks["checksum"]
         return {(at, at + high - low): (checksums[block].tobytes(), low) for block, low, high, at in runs}
 
 

@@ -20,6 +20,7 @@ from nestsave.history.steps import Step
 from nestsave.progress import Progress
 from nestsave.restoring.report import Report
 from nestsave.saving import Contents
+from nestsave.sharding import shares, writing
 from nestsave.store import commit, places
 from nestsave.store.places import Place, StorageOptions
 from nestsave.store.reuse import Reuser
@@ -38,6 +39,7 @@ class History:
         keep_best: Keep the best steps by a metric, like `("val_loss", "min", 3)`.
         keep_every: Keep each step whose number is a multiple of this. With no `keep_*`, every step is kept.
         incremental: Write only the blocks that have changed since the latest step.
+        sharded: Whether all ranks save together, as in `save_sharded`. By default, if a tensor is sharded.
         options: Those of `save`, for every step.
     """
 
@@ -49,6 +51,7 @@ class History:
         keep_best: tuple[str, str, int] | None = None,
         keep_every: int | None = None,
         incremental: bool = False,
+        sharded: bool | None = None,
         select: Patterns | None = None,
         metadata: Mapping[Any, Any] | None = None,
         progress: Progress = None,
@@ -57,7 +60,7 @@ class History:
     ) -> None:
         self._directory = places.of(directory, storage_options).absolute()
         self._policy, self._options = Policy(keep_last, keep_best, keep_every), Options(**options)
-        self._select, self._metadata, self._progress = select, metadata, progress
+        self._select, self._metadata, self._progress, self._sharded = select, metadata, progress, sharded
         self._reuser = Reuser(self._directory, self._options.threads) if incremental else None
         self._scanner = steps.Scanner(self._directory)
 
@@ -154,13 +157,19 @@ class History:
         metadata = copy.deepcopy(dict(self._metadata or {}))
 
         def collect() -> Contents:
-            self._check(new, self._scanner.scan())
             with about(path):
-                return saving.collect(state, self._select, metadata)
+                return shares.collect(state, self._select, metadata, self._sharded, lambda: self._check(new))
 
         def write(contents: Contents) -> None:
+            with about(path):
+                if isinstance(contents, shares.Share):
+                    writing.take_part(contents, self._site(new, self._options, progress), lead)
+                else:
+                    lead(contents)
+
+        def lead(contents: Contents) -> None:
             self._directory.make_directory()
-            with commit.locked(self._directory) as alone, about(path):
+            with commit.locked(self._directory) as alone:
                 commit.clear_leftovers(self._directory)
                 try:
                     self._write(new, contents, metadata, progress)
@@ -170,8 +179,11 @@ class History:
 
         return collect, write
 
-    def _check(self, new: Step, found: list[Step]) -> None:
-        policy = self._policy
+    def _site(self, step: Step, options: Options, progress: Progress) -> writing.Site:
+        return writing.Site(step.path, increments.stem(step), options, progress, self._reuser)
+
+    def _check(self, new: Step) -> None:
+        policy, found = self._policy, self._scanner.scan()
         if new.path.exists() and new.number not in (step.number for step in found if step.replaceable):
             raise FileExistsError(
                 errno.EEXIST, "History did not write this file, so it will not replace it", new.path.name
@@ -182,7 +194,7 @@ class History:
                 problem = "A best step would be replaced by a worse one; use another number, or delete it first"
                 raise FileExistsError(errno.EEXIST, problem, new.path.name)
         if policy.best and new.metrics and not any(policy.best[0] in step.metrics for step in (new, *found)):
-            warnings.warn(f"keep_best uses {policy.best[0]!r}, and the metrics are {list(new.metrics)}", stacklevel=4)
+            warnings.warn(f"keep_best uses {policy.best[0]!r}, and the metrics are {list(new.metrics)}", stacklevel=6)
 
     def _write(self, new: Step, contents: Contents, metadata: dict[Any, Any], progress: Progress) -> None:
         found = self._scanner.scan()
@@ -192,11 +204,14 @@ class History:
         dropped = self._policy.dropped([*others, new])
         # Whatever the options say, an old step goes only for one that would survive a power cut.
         options = dataclasses.replace(self._options, durable=True) if dropped else self._options
-        if self._reuser is None:
+        base = next((step for step in reversed(found) if step.sequence is not None), None)
+        kept = [step for step in others if not any(step is gone for gone in dropped)]
+        if isinstance(contents, shares.Share):
+            site = self._site(new, options, progress)
+            writing.lead(contents, site, base.path.basename if base else None, increments.usage(kept))
+        elif self._reuser is None:
             saving.write(new.path, contents, options, progress)
         else:
-            base = next((step for step in reversed(found) if step.sequence is not None), None)
-            kept = [step for step in others if not any(step is gone for gone in dropped)]
             increments.write(new, contents, options, progress, reuser=self._reuser, base=base, kept=kept)
         if dropped and not self._options.durable:
             for name in self._scanner.scan()[-1].usage:

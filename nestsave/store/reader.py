@@ -274,6 +274,15 @@ class Reader:
     def verify(self, threads: int | None, meter: Meter) -> None:
         numbers = range(len(self.index.blocks))
         self.each_block(numbers, lambda _, block, scratch: self.is_sound(block, scratch), threads, meter)
+        self._verify_structure(threads)
+        for data in self.index.files:
+            try:
+                with Reader(self._directory.join(data.name)) as own:
+                    own._verify_structure(threads)
+            except CorruptFileError as error:
+                raise CorruptFileError(f"in its data file {plain(data.name)}, {error}") from None
+
+    def _verify_structure(self, threads: int | None) -> None:
         rest = xxh3_128()
         for data in self._outside_blocks(threads):
             rest.update(data)

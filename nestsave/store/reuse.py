@@ -28,17 +28,25 @@ class Reuser:
         self._directory, self._threads = directory, threads
         self._verified: dict[tuple[DataFile, Hashable], set[int]] = {}
 
-    def index(self, plan: Plan, base: Place | None, kept: Mapping[str, int], write: WriteData, meter: Meter) -> Index:
+    def index(
+        self,
+        plan: Plan,
+        base: Place | None,
+        kept: Mapping[str, int],
+        write: WriteData,
+        meter: Meter,
+        usable: Callable[[str], bool] = bool,
+    ) -> Index:
         """Write the blocks of a plan that the root file `base` lacks, and give the new root's index.
 
-        `kept` has the bytes of each data file that other roots will go on using.
+        `kept` has the bytes of each data file that other roots will go on using. `usable` chooses data files by name.
         """
         planned = [block for dataset in plan.datasets for block in dataset.blocks]
         found: dict[int, Located] = {}
         moved: set[int] = set()
         if base is not None:
             with suppress(CorruptFileError, FileNotFoundError), Reader(base) as reader:
-                found, moved = self._reusable(reader, planned, kept)
+                found, moved = self._reusable(reader, planned, kept, usable)
         meter.expect(reused := sum(planned[at].length for at in found))
         meter.advance(reused)
         # Blocks that have outlived their file go into one of their own, where they will not be outnumbered again.
@@ -52,13 +60,13 @@ class Reuser:
         return Index(plan.forms, plan.tensor_forms, plan.tensor_starts, np.array(rows, BLOCK), list(files))
 
     def _reusable(
-        self, reader: Reader, planned: list[PlannedBlock], kept: Mapping[str, int]
+        self, reader: Reader, planned: list[PlannedBlock], kept: Mapping[str, int], usable: Callable[[str], bool]
     ) -> tuple[dict[int, Located], set[int]]:
         """Sound copies of planned blocks, by position; and the positions of those in files that are mostly dead."""
         earlier = collections.defaultdict(list)
-        for block in map(Block._make, reversed(reader.index.blocks.tolist())):
-            if block.file:
-                earlier[block.checksum, block.length].append(block)
+        is_usable = np.array([False, *(usable(data.name) for data in reader.index.files)])[reader.index.blocks["file"]]
+        for block in map(Block._make, reversed(reader.index.blocks[is_usable].tolist())):
+            earlier[block.checksum, block.length].append(block)
         matches: dict[int, dict[int, Block]] = collections.defaultdict(dict)
         for at, checksum in enumerate(self._checksums(planned) if earlier else ()):
             # No two blocks of one index may overlap, so each stored copy serves once.

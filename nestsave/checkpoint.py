@@ -8,7 +8,7 @@ from typing import Any, Self
 from nestsave.errors import CorruptFileError, about
 from nestsave.sharding import jobs, per_rank
 from nestsave.store import files, places
-from nestsave.store.reader import DamagedBlocksError, Reader
+from nestsave.store.reader import DamagedBlocksError, Reader, directory_error
 from nestsave.text import listing
 from nestsave.tree import tables
 from nestsave.tree.build import build
@@ -23,9 +23,14 @@ _NAMED_DAMAGE = 100_000
 def _reader(place: places.Place) -> Reader:
     try:
         return Reader(place)
-    except IsADirectoryError:
-        with suppress(FileNotFoundError):
+    except (IsADirectoryError, FileNotFoundError, PermissionError) as error:
+        # To a store, a directory is a missing file, or a forbidden one for a user who may not list.
+        if place.is_local and not isinstance(error, IsADirectoryError):
+            raise
+        with suppress(FileNotFoundError, type(error)):
             return Reader(place.join(ROOT))
+        if isinstance(error, FileNotFoundError) and place.is_directory():
+            raise directory_error(place) from None
         raise
 
 

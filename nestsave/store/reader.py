@@ -50,6 +50,10 @@ class DamagedBlocksError(CorruptFileError):
         self.tensors = tensors
 
 
+def directory_error(place: Place) -> OSError:
+    return IsADirectoryError(errno.EISDIR, "Is a directory; name a file inside it", place.name)
+
+
 def _open(place: Place, *, is_root: bool) -> tuple[File, header.Header]:
     if not place.is_local:
         remote = RemoteFile(place, ranges.FIRST_BYTES if is_root else identify.SNIFFED_BYTES)
@@ -118,10 +122,9 @@ class Reader:
         place = self.place
         try:
             file, self.header = _open(place, is_root=True)
+        except IsADirectoryError:
+            raise directory_error(place) from None
         except OSError as error:
-            # To a store, a directory is no more than a missing file that has others under its name.
-            if error.errno == errno.EISDIR or (error.errno == errno.ENOENT and place.is_directory()):
-                raise IsADirectoryError(errno.EISDIR, "Is a directory; name a file inside it", place.name) from None
             error.filename = place.name
             raise
         self._files = {0: file}
@@ -262,7 +265,11 @@ class Reader:
         if isinstance(file := self.file(block.file), io.FileIO):
             files.read_into(file, block.offset, stored)
             return _decode(block, stored, out, scratch, verify, strict)
-        vars(scratch)["window"].read_into(file, block, stored)
+        try:
+            vars(scratch)["window"].read_into(file, block, stored)
+        except FileNotFoundError:
+            self._require_unchanged(0)  # a save removes the data files of the root that it replaces
+            raise
         if not (is_sound := _decode(block, stored, out, scratch, True, strict)):
             file.require_unchanged()
         return is_sound

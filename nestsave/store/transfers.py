@@ -1,6 +1,7 @@
 """Move a whole file to or from a URL, with the store's own upload and download."""
 
 import os
+import posixpath
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +23,7 @@ def upload(local: str, url: Url, meter: Meter) -> None:
             store.put_file(local, path, callback=callback)
             return
         # Others, such as SFTP, write in place.
-        temporary = f"{path}.{os.urandom(8).hex()}.nestsave-tmp"
+        temporary = posixpath.join(posixpath.dirname(path), f".{os.urandom(8).hex()}.nestsave-tmp")
         try:
             store.put_file(local, temporary, callback=callback)
             store.mv(temporary, path)

@@ -5,8 +5,9 @@ import errno
 import os
 import posixpath
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 from nestsave.store.credentials import scrubbed, without_credentials
@@ -24,6 +25,9 @@ _ERRNOS: dict[type[Exception], int] = {
     TimeoutError: errno.ETIMEDOUT,
     NotImplementedError: errno.ENOTSUP,
 }
+# Other synchronous stores, such as FTP and SFTP, talk over one connection, which threads cannot use at once.
+_THREAD_SAFE = ("hf", "hdfs", "memory")
+_TURN = threading.RLock()
 _TIME_FIELDS = ("LastModified", "last_modified", "mtime", "updated", "created")
 _VERSION_FIELDS = ("ETag", "etag", "generation")
 
@@ -68,7 +72,9 @@ class Url(Place):
         try:
             if self._connection is None or self._connection[0] != os.getpid():  # a connection does not survive a fork
                 self._connection = (os.getpid(), *self._connect())
-            yield self._connection[1:]
+            _, store, path = self._connection
+            with nullcontext() if is_object_store(store) or store.protocol in _THREAD_SAFE else _TURN:
+                yield store, path
         except MemoryError:
             raise
         except Exception as error:

@@ -1,8 +1,11 @@
 import errno
 import threading
+import time
 
+import fsspec
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from support import assert_same, blocks, flip, run, weights
 
 import nestsave
@@ -137,6 +140,21 @@ def test_a_missing_object_and_a_directory(s3):
                 assert caught.value.filename == url
     assert s3.keys() == ["run/a.nest"]
     assert not s3.other.exists("no-such-bucket")
+
+
+def test_a_store_with_one_connection_gets_one_request_at_a_time(tmp_path):
+    class OneConnection(MemoryFileSystem):
+        protocol, busy = "single", threading.Lock()
+
+        def cat_file(self, *arguments, **options):
+            assert self.busy.acquire(blocking=False)
+            time.sleep(0.01)  # lets another thread in
+            self.busy.release()
+            return super().cat_file(*arguments, **options)
+
+    fsspec.register_implementation("single", OneConnection, clobber=True)
+    nestsave.save(url := f"single:/{tmp_path}/a.nest", state := model())
+    assert_same(nestsave.load(url), state)
 
 
 def test_a_web_server(web, path):

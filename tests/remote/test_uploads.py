@@ -118,7 +118,7 @@ def test_a_background_save_outlives_the_program(s3):
 
 
 def test_a_store_that_writes_in_place_gets_a_rename(tmp_path, monkeypatch):
-    url = f"memory:/{tmp_path}/a.nest"
+    url = f"memory:/{tmp_path}/a[1].nest"
     nestsave.save(url, "old")
     put = MemoryFileSystem.put_file
 
@@ -127,7 +127,7 @@ def test_a_store_that_writes_in_place_gets_a_rename(tmp_path, monkeypatch):
         assert nestsave.load(url) == "old"
         raise ConnectionResetError(errno.ECONNRESET, "reset")
 
-    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError, match=url):
+    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError, match="reset.*memory:/"):
         patch.setattr(MemoryFileSystem, "put_file", fail_late)
         nestsave.save(url, "new")
     assert (nestsave.load(url), len(fsspec.filesystem("memory").ls(str(tmp_path)))) == ("old", 1)

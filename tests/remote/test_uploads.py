@@ -127,7 +127,7 @@ def test_a_store_that_writes_in_place_gets_a_rename(tmp_path, monkeypatch):
         assert nestsave.load(url) == "old"
         raise ConnectionResetError(errno.ECONNRESET, "reset")
 
-    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError, match="reset.*memory:/"):
+    with monkeypatch.context() as patch, pytest.raises(ConnectionResetError, match=r"reset.*memory:/"):
         patch.setattr(MemoryFileSystem, "put_file", fail_late)
         nestsave.save(url, "new")
     assert (nestsave.load(url), len(fsspec.filesystem("memory").ls(str(tmp_path)))) == ("old", 1)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import convert, core, gpu, memory, partial, restore, training
+from benchmarks import convert, core, gpu, memory, partial, remote, restore, sharded, training
 from benchmarks.harness import Bench, row
 
 SUITES = {
@@ -19,7 +19,10 @@ SUITES = {
     "matching": restore.matching,
     "background": training.background,
     "incremental": training.incremental,
+    "sharded": sharded.sharded,
+    "cluster": sharded.cluster,
     "convert": convert.convert,
+    "remote": remote.remote,
     "gpu": gpu.gpu,
 }
 

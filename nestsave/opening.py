@@ -10,10 +10,13 @@ import numpy as np
 from nestsave import formats, reshaping, saving
 from nestsave.checkpoint import Checkpoint
 from nestsave.errors import CorruptFileError, UnsupportedTypeError, about
+from nestsave.formats import downloads
 from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
 from nestsave.formats.streams import EXPANSION, DamagedTensorError
-from nestsave.store.arrays import Stored
+from nestsave.store import places
+from nestsave.store.arrays import stored
 from nestsave.store.index import Form
+from nestsave.store.places import Place
 from nestsave.summary import Forms
 from nestsave.tensors import dtypes
 from nestsave.tensors.source import Source
@@ -75,25 +78,26 @@ class Native(Opened):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.name, self.tree, self.metadata_tree = checkpoint.name, checkpoint.tree, checkpoint.metadata_tree
         self.reader, self._checkpoint = checkpoint.reader, checkpoint
-        self.file_bytes, self.forms = self.reader.header.length, Forms.of(checkpoint)
+        self.file_bytes = self.reader.header.length + sum(data.length for data in self.reader.index.files)
+        self.forms = Forms.of(checkpoint)
 
     def source(self, tensor: int) -> Source:
-        return Stored(self.reader, tensor)
+        return stored(self.reader, tensor)
 
     def explaining(self) -> AbstractContextManager[None]:
         return self._checkpoint.explaining()
 
     def checksums(self, tensor: int) -> dict[tuple[int, int], Hashable]:
         index = self.reader.index
-        start, checksums = int(index.tensor_starts[tensor]), index.blocks["checksum"]
-        runs = index.blocks_over(start, start + int(index.tensor_sizes[tensor]))
+        runs, checksums = index.blocks_of(tensor) or (), index.blocks["checksum"]
         return {(at, at + high - low): (checksums[block].tobytes(), low) for block, low, high, at in runs}
 
 
 class Foreign(Opened):
-    def __init__(self, name: str, path: str, format_name: str, resources: ExitStack) -> None:
-        self.name, self.format = name, format_name
-        with about(name):
+    def __init__(self, place: Place, format_name: str, resources: ExitStack) -> None:
+        self.name, self.format = place.name, format_name
+        with about(place):
+            path = downloads.local_path(place, format_name, resources)
             imported = formats.adapter(format_name).read(path, resources)
             self.file_bytes = sum(map(os.path.getsize, imported.files or (path,)))
             tree = _readable(erase(imported.state), max(_ANY_FILE_BYTES, self.file_bytes * EXPANSION))
@@ -138,10 +142,13 @@ def _readable(tree: Tree, most_bytes: int) -> Tree:
 
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Opened]:
-    name = os.fspath(path)
-    expanded = os.path.expanduser(name)
+    place = places.of(path)
     with ExitStack() as resources:
-        if (format_name := formats.of_source(expanded)) == formats.NESTSAVE:
-            yield Native(resources.enter_context(Checkpoint(path)))
-        else:
-            yield Foreign(name, expanded, format_name, resources)
+        # Trying our own format first saves it some requests to a store.
+        found: Opened | None = None
+        try:
+            found = Native(resources.enter_context(Checkpoint(place)))
+        except (CorruptFileError, IsADirectoryError):
+            if (format_name := formats.of_source(place)) == formats.NESTSAVE:
+                raise
+        yield found or Foreign(place, format_name, resources)

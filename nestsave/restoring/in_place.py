@@ -32,6 +32,7 @@ def restore(plan: Plan, transfer: Transfer) -> None:
         assignments.check_shared(plan)
         checks.check_overlaps(transfer, plan.findings, existing)
         plan.findings.raise_unless_ok(transfer.checkpoint.name)
+        transfer.open_files(existing)
         leaves = {node: value for node, value in plan.values.items() if node not in plan.unchanged}
         leaves |= plan.load_adopted(transfer)
         transfer.run([fill for fill in plan.fills if fill.tensor is None])

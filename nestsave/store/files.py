@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import threading
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,19 @@ from nestsave.errors import CorruptFileError
 
 _POSITIONAL = hasattr(os, "preadv")
 _SEEK = threading.Lock()
+
+
+def allow_open(count: int) -> None:
+    """A reader keeps its data files open, and the usual soft limit of 1,024 is less than a large job has ranks."""
+    if count and sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < 2 * count:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (soft + count if hard < 0 else min(soft + count, hard), hard)
+                )
 
 
 def read_into(file: io.FileIO, offset: int, out: Any) -> None:

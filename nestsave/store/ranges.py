@@ -14,8 +14,8 @@ from nestsave.store.index import Block
 from nestsave.store.places import Place
 from nestsave.store.workers import Crew
 
-REQUESTS = 16  # in flight, by default
-REQUEST_BYTES = 8 << 20
+REQUESTS = 10  # in flight by default, which is as many connections as s3fs opens
+REQUEST_BYTES = 16 << 20
 FIRST_BYTES = 16 << 10  # all of a small file
 _GAP = 64 << 10  # unwanted bytes that cost less than another request
 
@@ -72,7 +72,7 @@ class RemoteFile(io.RawIOBase):
             self._decode(place.status().size)
 
     def _decode(self, length: int | None) -> header.Header:
-        return header.decode(self._first[: identify.SNIFFED_BYTES], length)
+        return header.decode(self._first[: identify.SNIFFED_BYTES], length, self._place.name)
 
     def fileno(self) -> int:
         raise OSError(errno.ENOTSUP, "A URL has no file descriptor")

@@ -51,7 +51,12 @@ class DamagedBlocksError(CorruptFileError):
 
 
 def directory_error(place: Place) -> OSError:
-    return IsADirectoryError(errno.EISDIR, "Is a directory; name a file inside it", place.name)
+    names, advice = place.names() if place.is_local else [], "name a file inside it"
+    if any(name.startswith("step-") for name in names):
+        advice = "load its steps with nestsave.History"
+    elif names and identify.safetensors_in(place):
+        advice = f"for the safetensors in it, run `{identify.convert_command(place.name)}`"
+    return IsADirectoryError(errno.EISDIR, f"Is a directory; {advice}", place.name)
 
 
 def _open(place: Place, *, is_root: bool) -> tuple[File, header.Header]:

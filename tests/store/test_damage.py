@@ -91,6 +91,13 @@ def test_system_errors_carry_the_users_path(tmp_path, monkeypatch):
             assert caught.value.filename == name
 
 
+@pytest.mark.parametrize("name, advice", [("model.safetensors", "nestsave convert"), ("step-00000001.nest", "History")])
+def test_a_directory_says_how_to_read_what_it_holds(tmp_path, name, advice):
+    (tmp_path / name).touch()
+    with pytest.raises(IsADirectoryError, match=advice):
+        nestsave.load(tmp_path)
+
+
 def column(table, name, dtype, values):
     return lambda index: index[table].update({name: np.array(values, dtype).tobytes()})
 

@@ -1,6 +1,5 @@
 """Browse a file without loading it."""
 
-import bisect
 import html
 import itertools
 import math
@@ -167,8 +166,7 @@ class Subtree:
     def paths(self) -> list[Path]:
         """The paths of the tensors, in tree order. A path is a tuple only where its string would lead elsewhere."""
         checkpoint, tree = self._checkpoint, self._checkpoint.tree
-        first, last = (bisect.bisect_left(tree.tensors, node) for node in (self._node, tree.ends[self._node]))
-        nodes = (node for node in tree.tensors[first:last] if tree.type(node).kind != libraries.PYTHON)
+        nodes = (node for node in tree.among(tree.tensors, self._node) if tree.type(node).kind != libraries.PYTHON)
         with checkpoint.explaining():
             return [checkpoint.paths.public(node, self._node) for node in nodes]
 

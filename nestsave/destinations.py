@@ -12,8 +12,8 @@ from nestsave.checkpoint import Checkpoint
 from nestsave.packing import parsing
 from nestsave.progress import Meter
 from nestsave.store.arrays import put_box, read_tensors, want_box
-from nestsave.store.index import Index
 from nestsave.store.reader import Request
+from nestsave.store.workers import batches
 from nestsave.tensors import dtypes, libraries, regions, staging
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.regions import Region
@@ -74,7 +74,8 @@ def fetch(
                 made = {number: adapter.empty(*reader.index.form(number), place) for number in distinct.tolist()}
                 wanted = [Wanted(number, tensor) for number, tensor in made.items() if tensor is not None]
                 fetch_into(checkpoint, wanted, verify=verify, threads=threads, meter=meter)
-                for batch in _batches(reader.index, [number for number, tensor in made.items() if tensor is None]):
+                rest = [number for number, tensor in made.items() if tensor is None]
+                for batch in batches(rest, reader.index.tensor_sizes.item, _BATCH_BYTES):
                     made.update(zip(batch, adapter.from_host(read(np.array(batch)), place)))
         for origin, positions in own.items():
             with parsing(f"a tensor of type {library} {plain(origin.name)}"):
@@ -131,19 +132,6 @@ def _groups(checkpoint: Checkpoint, tree: Tree, numbers: Array, to: str | None, 
         where = listing([finder.describe(tree.tensors[at], "the tensor") for at in left[:3]], 3, len(left))
         warnings.warn(f"{checkpoint.name}: {'; '.join(problems)}, so these load as NumPy arrays: {where}", stacklevel=4)
     return {origin: np.concatenate(found) for origin, found in groups.items()}
-
-
-def _batches(index: Index, numbers: list[int]) -> Iterator[list[int]]:
-    batch: list[int] = []
-    total = 0
-    for number in numbers:
-        if batch and total + index.tensor_sizes[number] > _BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-        batch.append(number)
-        total += index.tensor_sizes[number]
-    if batch:
-        yield batch
 
 
 @contextmanager

@@ -66,8 +66,7 @@ class Summary:
 
     def __init__(self, finder: Paths, forms: Forms, root: int) -> None:
         self.root, self.tree, self.paths, self._forms = root, finder.tree, finder, forms
-        tensors = self.tree.tensors
-        self._nodes = tensors[bisect.bisect_left(tensors, root) : bisect.bisect_left(tensors, self.tree.ends[root])]
+        self._nodes = self.tree.among(self.tree.tensors, root)
         self._first = {self.tree.payloads[node]: node for node in reversed(self._nodes)}
         sizes = list(map([form.nbytes for form in forms.distinct].__getitem__, forms.numbers.tolist()))
         own = (sizes[self.tree.payloads[node]] if self.tie(node) is None else 0 for node in self._nodes)

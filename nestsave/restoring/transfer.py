@@ -14,7 +14,7 @@ from nestsave.restoring.specs import Spec
 from nestsave.sharding.layouts import Spread
 from nestsave.store.arrays import read_region, read_tensors
 from nestsave.store.index import Form
-from nestsave.store.workers import Crew, thread_count
+from nestsave.store.workers import Crew, batches, thread_count
 from nestsave.tensors import regions
 from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.regions import Region
@@ -139,16 +139,7 @@ class Transfer:
         return form._replace(shape=regions.extent(fill.box)) if fill.box else form
 
     def _batches(self, fills: list[Fill], most: int) -> Iterator[list[Fill]]:
-        batch, total = list[Fill](), 0
-        for fill in fills:
-            size = self._form(fill).nbytes
-            if batch and total + size > most:
-                yield batch
-                batch, total = [], 0
-            batch.append(fill)
-            total += size
-        if batch:
-            yield batch
+        return batches(fills, lambda fill: self._form(fill).nbytes, most)
 
     def _read(self, fills: list[Fill], *, mapped: bool) -> list[Array]:
         if any(fill.box for fill in fills):

@@ -4,7 +4,7 @@ import collections
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
@@ -23,6 +23,20 @@ def thread_count(threads: int | None, least: int = 4) -> int:
     if operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, not {threads}")
     return threads
+
+
+def batches(jobs: Iterable[Job], size_of: Callable[[Job], int], most: int) -> Iterator[list[Job]]:
+    """Neighbours whose sizes add up to at most `most`. A larger one is alone in its batch."""
+    batch, total = list[Job](), 0
+    for job in jobs:
+        size = size_of(job)
+        if batch and total + size > most:
+            yield batch
+            batch, total = [], 0
+        batch.append(job)
+        total += size
+    if batch:
+        yield batch
 
 
 class Scratch(threading.local):

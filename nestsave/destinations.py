@@ -108,11 +108,14 @@ def _groups(checkpoint: Checkpoint, tree: Tree, numbers: Array, to: str | None, 
     index, types = checkpoint.reader.index, tree.type_column[tree.tensors]
     groups: dict[Type, list[Array]] = collections.defaultdict(list)
     problems: dict[str, list[Array]] = collections.defaultdict(list)
+    kept = {*libraries.NAMES, libraries.PYTHON}
+    if to is None and libraries.parse_device(device)[0] == "cpu":
+        kept.remove("cupy")
     for number in np.flatnonzero(np.bincount(types)).tolist():
         origin, positions = tree.schema[number], np.flatnonzero(types == number)
         if to is not None and origin.kind not in (to, libraries.PYTHON):
             origin = Type(TENSOR, to)
-        elif origin.kind == "cupy" and libraries.parse_device(device)[0] == "cpu" and to is None:
+        elif origin.kind not in kept:
             origin = _NDARRAY
         if reason := libraries.unavailable(origin.kind):
             problems[plain(reason)].append(positions)

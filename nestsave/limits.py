@@ -2,14 +2,22 @@
 
 from nestsave.errors import LimitError
 
-NODES = 50_000_000
+NODES = 50_000_000  # in a tree, and entries in any other array of a table
 DEPTH = 1_000_000
 NESTING = 16  # of tuples inside one key, and of structures inside one dtype
+KEY_BYTES = 1 << 16  # of a key that is no plain value, encoded
 DIMENSIONS = 64
-BLOCK_BYTES = 1 << 30
-TABLE_BYTES = 1 << 31  # each of /schema, /nodes and /index
+TABLE_BYTES = 1 << 30  # each of /schema, /nodes (which has the metadata) and /index
+BLOCK_BYTES = 1 << 30  # after decoding
+EXPANSION = 1 << 15  # of a block, which is also the most that zstd can give: 128 KiB from a run-length block of 4 bytes
 
 
 def check(what: str, found: int, limit: int) -> None:
     if found > limit:
         raise LimitError(f"{what} is {found:,}, past the limit of {limit:,}")
+
+
+def check_running(what: str, so_far: int, limit: int) -> None:
+    """For a count that is not finished, since finishing it would be slow."""
+    if so_far > limit:
+        raise LimitError(f"{what} is past the limit of {limit:,}")

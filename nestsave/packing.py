@@ -6,10 +6,12 @@ from typing import Any
 
 import msgpack
 
+from nestsave import limits
 from nestsave.errors import CorruptFileError, NestsaveError
 from nestsave.text import plain
 
 _BIG_INTEGER = 1
+_RUN = 512
 
 
 def pack(value: Any) -> bytes:
@@ -19,8 +21,42 @@ def pack(value: Any) -> bytes:
         return msgpack.packb(value, default=_pack_integer, unicode_errors="surrogatepass")
 
 
+def pack_in_runs(value: Any, levels: int) -> Iterator[bytes]:
+    """`pack(value)` in parts, so that a caller can stop early. Its long arrays lie inside `levels` containers."""
+    packer = msgpack.Packer()
+    if isinstance(value, dict):
+        yield packer.pack_map_header(len(value))
+        for key, inner in value.items():
+            yield pack(key)
+            yield from pack_in_runs(inner, levels - 1)
+        return
+    yield packer.pack_array_header(len(value))
+    if levels:
+        for inner in value:
+            yield from pack_in_runs(inner, levels - 1)
+        return
+    for start in range(0, len(value), _RUN):
+        run = value[start : start + _RUN]
+        yield pack(run)[len(packer.pack_array_header(len(run))) :]
+
+
 def unpack(data: Any) -> Any:
-    return msgpack.unpackb(data, ext_hook=_unpack_integer, unicode_errors="surrogatepass")
+    # msgpack allocates each array as soon as it reads its length. Skipping first shows that the entries are there.
+    walker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
+    walker.feed(data)
+    try:
+        walker.skip()
+    except msgpack.OutOfData:
+        raise ValueError("it ends inside a value") from None
+    del walker
+    try:
+        return msgpack.unpackb(
+            data, ext_hook=_unpack_integer, unicode_errors="surrogatepass", max_array_len=limits.NODES
+        )
+    except ValueError as error:
+        if "max_array_len" in str(error):
+            limits.check("the number of nodes or other entries", int(str(error).split()[0]), limits.NODES)
+        raise
 
 
 def _pack_integer(value: int) -> Any:

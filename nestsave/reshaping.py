@@ -8,9 +8,8 @@ from nestsave.errors import MismatchError
 from nestsave.tensors import libraries
 from nestsave.text import plain
 from nestsave.tree import paths, values
-from nestsave.tree.nodes import BOX, MAP, OMITTED, RECORD, SEQUENCE, TENSOR, Parts, Tree
+from nestsave.tree.nodes import BOX, DICT, MAP, OMITTED, RECORD, SEQUENCE, TENSOR, Parts, Tree
 from nestsave.tree.paths import Paths
-from nestsave.tree.split import DICT
 
 
 def rebuilt(tree: Tree, root: Any, expand: Callable[[Any], Parts | int]) -> Tree:
@@ -204,7 +203,7 @@ def _container(finder: Paths, place: _Place) -> Parts:
         return Parts(origin, values.encode_keys([steps.get(name, name) for name in names]), members)
     order = list(map(str, range(len(names)))) if origin.core == SEQUENCE else list(steps)
     if set(order) == set(names):
-        return Parts(origin, len(names) if origin.core == SEQUENCE else payload, map(place.members.get, order))
+        return Parts(origin, len(names) if origin.core == SEQUENCE else payload, [*map(place.members.get, order)])
     if origin.core == RECORD and origin.kind == "record":
         return Parts(origin._replace(fields=tuple(names), attributes=()), None, members)
     return Parts(DICT, names, members)

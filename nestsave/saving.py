@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nestsave import pending
+from nestsave import limits, pending
 from nestsave.errors import UnsupportedTypeError, about
 from nestsave.progress import Meter, Progress, metered
 from nestsave.store import commit, names, places, plan
@@ -96,7 +96,7 @@ class Contents:
         try:
             return plan.plan(self.sources, options.block_bytes, options.compression is not None)
         except plan.RefusedTensorError as error:
-            raise UnsupportedTypeError(f"cannot save {self.describe(error.tensor)}: {error}") from None
+            raise type(error.reason)(f"cannot save {self.describe(error.tensor)}: {error.reason}") from None
 
     def describe(self, tensor: int) -> str:
         return self._finder.describe(self.nodes(tensor)[0], "the state")
@@ -118,6 +118,7 @@ def erase_metadata(metadata: Mapping[Any, Any] | None) -> Tree:
         if type(tree.payloads[node]) not in (str, bytes):
             where = Paths(tree).describe(node)
             raise UnsupportedTypeError(f"{where} is a tensor; use .item() or .tolist(), or put it in the state")
+        limits.check("the length of a value in the metadata", len(tree.payloads[node]), limits.TABLE_BYTES)
         types[node] = tree.schema.index(PLAIN)
     return Tree(tree.schema, types[1:], tree.payloads[1:])
 

@@ -23,9 +23,8 @@ from nestsave.tensors.dtypes import Array
 from nestsave.text import plain
 from nestsave.tree import values
 from nestsave.tree.build import build
-from nestsave.tree.nodes import BOX, MAP, PLAIN, RECORD, TENSOR, Parts, Tree
+from nestsave.tree.nodes import BOX, DICT, MAP, PLAIN, RECORD, TENSOR, Parts, Tree
 from nestsave.tree.paths import Paths
-from nestsave.tree.split import DICT
 
 _NAME = identify.PYTORCH
 _ALLOWING = threading.Lock()  # torch has one list of allowed classes for the whole process

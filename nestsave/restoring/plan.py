@@ -15,8 +15,7 @@ from nestsave.restoring.transfer import Fill, Transfer
 from nestsave.tensors import libraries
 from nestsave.tensors.dtypes import DType, Shape
 from nestsave.tree.build import build
-from nestsave.tree.nodes import Tree
-from nestsave.tree.split import LIST
+from nestsave.tree.nodes import LIST, Tree
 
 Keep = Callable[[Any], Any]  # gives a value of the target that stays, or a copy of it
 

@@ -48,7 +48,7 @@ def read_tensors(
     runs = _runs(reader, order)
 
     mapping = _Mapping(reader)
-    vectors = [mapping.view(run.start, run.nbytes) if mapped else None for run in runs]
+    vectors = [mapping.view(run) if mapped else None for run in runs]
     unmapped = [number for number, vector in enumerate(vectors) if vector is None]
     arena = memory.Arena([runs[number].nbytes for number in unmapped] + index.tensor_sizes[pieced].tolist())
     request = Request(arena=arena)
@@ -109,19 +109,19 @@ class _Mapping:
         self._files: dict[int, Array | None] = {}
         self.blocks: set[int] = set()
 
-    def view(self, start: int, length: int) -> Array | None:
-        """A run of the stream, if it lies in a file as it is."""
+    def view(self, run: _Run) -> Array | None:
+        """The bytes of a run, if it lies in a file as it is, and where a processor can use its elements."""
         index = self._reader.index
-        parts = list(index.blocks_over(start, start + length))
+        parts = list(index.blocks_over(run.start, run.start + run.nbytes))
         blocks = [index.block(number) for number, *_ in parts]
         places = {(block.file, block.offset + low - at) for block, (_, low, _, at) in zip(blocks, parts)}
         if len(places) != 1 or not all(block.verbatim for block in blocks):
             return None
         ((file, offset),) = places
-        if (contents := self._contents(file)) is None:
+        if offset % math.gcd(run.form.dtype.itemsize, 16) or (contents := self._contents(file)) is None:
             return None
         self.blocks.update(number for number, *_ in parts)
-        return contents[offset : offset + length]
+        return contents[offset : offset + run.nbytes]
 
     def is_sound(self, _: int, block: Block, __: Scratch) -> bool:
         contents = self._files[block.file]

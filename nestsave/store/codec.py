@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import zstandard
 
-from nestsave.store.index import RAW, ZSTD, Block
+from nestsave.store.index import RAW, SHUFFLED_WIDTHS, ZSTD, Block
 from nestsave.store.workers import Scratch
 from nestsave.tensors.dtypes import Array
 
 LEVELS = range(1, 23)
-SHUFFLED_WIDTHS = (2, 4, 8, 16)
 # Trained weights stay above this ratio. Data that falls below it has structure that a matcher may find.
 _WEIGHTS_RATIO = 0.6
 
@@ -111,7 +110,7 @@ def decode(block: Block, stored: Array, out: Array, scratch: Scratch) -> bool:
         out[:] = stored[: block.length]
         return True
     whole = out if block.padded == block.length else scratch.take("padded", block.padded)
-    target = scratch.take("planes", block.padded) if block.shuffle > 1 else whole
+    target = scratch.take("planes", block.padded) if block.shuffle else whole
     try:
         if zstandard.frame_content_size(stored.data) != block.padded:
             return False
@@ -119,7 +118,7 @@ def decode(block: Block, stored: Array, out: Array, scratch: Scratch) -> bool:
             return False
     except zstandard.ZstdError:
         return False
-    if block.shuffle > 1:
+    if block.shuffle:
         _unshuffle(target, block.shuffle, whole, scratch.take("spare", block.padded))
     if whole is not out:
         out[:] = whole[: block.length]

@@ -65,7 +65,9 @@ def decode(head: bytes, file_length: int | None, name: str = "FILE") -> Header:
         if table.offset < end or table.offset + table.length > length:
             raise CorruptFileError(f"the header puts /{name} outside the file, or over another part")
         end = table.offset + table.length
-    return Header(length, tables, rest_checksum)
+    if (found := Header(length, tables, rest_checksum)).encode() != head[:SIZE]:
+        raise CorruptFileError("the header's reserved bytes are not zero")
+    return found
 
 
 def _explain_length(head: bytes, expected: int, found: int) -> str:

@@ -5,6 +5,7 @@ the *pieces* in the rows after its own, which are runs.
 """
 
 import bisect
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,8 +25,8 @@ from nestsave.tensors.regions import Region
 from nestsave.text import listing, plain
 
 RAW, ZSTD = 0, 1
-_FEATURES = {"zstd", "data-files", "pieces"}
-_ZSTD_EXPANSION = 1 << 15  # the most that the format allows: 128 KiB from a run-length block of 4 bytes
+SHUFFLED_WIDTHS = (2, 4, 8, 16)
+_FEATURES = ("zstd", "data-files", "pieces")
 _LARGEST = 1 << 62
 
 
@@ -37,6 +38,10 @@ class Form(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def check_limits(self) -> None:
+        limits.check("a tensor's number of dimensions", len(self.shape), limits.DIMENSIONS)
+        limits.check("the size of one element", self.dtype.itemsize, limits.BLOCK_BYTES)
+
 
 class Block(NamedTuple):
     file: int  # 0 for this file, else a position in `Index.files`, from 1
@@ -47,14 +52,14 @@ class Block(NamedTuple):
     codec: int
     shuffle: int  # the element size, if the bytes were shuffled into planes; else 0
     checksum: bytes
-    stored_checksum: int
+    stored_checksum: bytes
 
     @property
     def verbatim(self) -> bool:
         return self.codec == RAW and self.stored == self.length
 
 
-BLOCK = np.dtype(list(zip(Block._fields, ("<u4", "<u8", "<u4", "<u4", "<u4", "u1", "u1", "V16", "<u8"))))
+BLOCK = np.dtype(list(zip(Block._fields, ("<u4", "<u8", "<u4", "<u4", "<u4", "u1", "u1", "V16", "V16"))))
 
 
 class DataFile(NamedTuple):
@@ -164,21 +169,26 @@ class Index:
             hit[tensor] = hit[tensor + 1 : tensor + 1 + math.prod(counts)].any()
         return np.flatnonzero(hit).tolist()
 
+    def features(self) -> set[str]:
+        used = (np.count_nonzero(self.blocks["codec"]), self.files, self.pieces)
+        return set(itertools.compress(_FEATURES, used))
+
     def encode(self) -> bytes:
-        used = {"zstd": self.blocks["codec"].any(), "data-files": self.files, "pieces": self.pieces}
-        return pack(
+        table = pack(
             {
-                "features": [name for name, needed in used.items() if needed],
-                "files": self.files,
+                "features": sorted(self.features()),
                 "forms": [[dtypes.encode(dtype), shape] for dtype, shape in self.forms],
                 "tensors": {
                     "form": self.tensor_forms.astype("<u4").tobytes(),
                     "start": self.tensor_starts.astype("<u8").tobytes(),
                 },
                 "blocks": {name: self.blocks[name].tobytes() for name in Block._fields},
-                **({"pieces": list(self.pieces.items())} if self.pieces else {}),
+                "files": self.files,
+                "pieces": list(self.pieces.items()),
             }
         )
+        limits.check("the size of /index", len(table), limits.TABLE_BYTES)
+        return table
 
 
 def gaps(index: Index, tables: tuple[header.Table, ...], file_length: int) -> Iterator[tuple[int, int]]:
@@ -208,8 +218,9 @@ def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Ind
             np.frombuffer(table["tensors"]["start"], "<i8"),
             blocks,
             [_data_file(*file) for file in table["files"]],
-            _pieces(table["pieces"]) if "pieces" in table["features"] else {},
+            _pieces(table["pieces"]),
         )
+        require(index.features() <= set(table["features"]), "it uses a feature that it does not list")
         _check_blocks(index, file_length, tables)
         _check_pieces(index)
         _check_tensors(index)
@@ -217,18 +228,19 @@ def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Ind
 
 
 def _form(encoded: Any, shape: list[int]) -> Form:
-    dtype = dtypes.decode(encoded)
-    limits.check("a tensor's number of dimensions", len(shape), limits.DIMENSIONS)
+    form = Form(dtype := dtypes.decode(encoded), tuple(shape))
+    form.check_limits()
     require(dtype.subdtype is None, "a tensor's dtype is a subarray")
-    require(all(type(length) is int and length >= 0 for length in shape), "a shape is not made of counts")
+    require(type(shape) is list and all(type(n) is int and n >= 0 for n in shape), "a shape is not made of counts")
     require(math.prod(filter(None, shape)) * max(dtype.itemsize, 1) < _LARGEST, "a shape is impossibly large")
-    return Form(dtype, tuple(shape))
+    return form
 
 
 def _data_file(name: str, length: int, digest: bytes) -> DataFile:
     is_plain = name not in ("", ".", "..") and type(name) is str and not set(name) & set("/\\:\0")
     require(is_plain, f"the data file {name!r} is not a plain name in the same directory")
     require(type(length) is int and 0 < length < _LARGEST and type(digest) is bytes, "a data file is ill described")
+    require(len(digest) == 16, "a data file's digest is no checksum")
     return DataFile(name, length, digest)
 
 
@@ -255,12 +267,12 @@ def _check_blocks(index: Index, file_length: int, tables: tuple[header.Table, ..
     limits.check("a block's size", int(padded.max(initial=0)), limits.BLOCK_BYTES)
     require(len({data.name for data in index.files}) == len(index.files), "a data file is listed twice")
     _refuse(file > len(index.files), "a block is in a data file that is not listed")
-    _refuse((length == 0) | (length > padded) | (stored > padded), "a block's sizes contradict each other")
+    _refuse((length * stored == 0) | (length > padded) | (stored > padded), "a block's sizes contradict each other")
     _refuse((codec == RAW) & ((stored != padded) | (shuffle != 0)), "a raw block claims an encoding")
     if np.count_nonzero(codec):
         _refuse(codec > ZSTD, "a block has an unknown codec")
-        _refuse(padded > stored * _ZSTD_EXPANSION, "a block claims an impossible expansion")
-        odd = (shuffle & (shuffle - 1) != 0) | (shuffle > 16) | (padded % np.maximum(shuffle, 1) != 0)
+        limits.check("a block's expansion", int((-(-padded // stored)).max()), limits.EXPANSION)
+        odd = ~np.isin(shuffle, (0, *SHUFFLED_WIDTHS)) | (padded % np.maximum(shuffle, 1) != 0)
         _refuse(odd, "a block has an impossible element size")
     ends = np.array([file_length, *(data.length for data in index.files)])[file]
     _refuse((offset < header.SIZE) | (offset > ends - stored), "a block lies outside its file")

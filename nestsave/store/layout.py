@@ -9,8 +9,8 @@ import numpy as np
 from h5py import h5d, h5f, h5fd, h5g, h5p, h5s, h5t, h5z
 
 from nestsave.store import header
-from nestsave.store.codec import SHUFFLED_WIDTHS, Encoded
-from nestsave.store.index import RAW
+from nestsave.store.codec import Encoded
+from nestsave.store.index import RAW, SHUFFLED_WIDTHS
 from nestsave.store.plan import HDF5_DIMENSIONS, Dataset, PlannedBlock
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import DType, Shape

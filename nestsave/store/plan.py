@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nestsave import limits
-from nestsave.errors import UnsupportedTypeError
-from nestsave.store.index import Form
+from nestsave.errors import NestsaveError
+from nestsave.store.index import BLOCK, Form
 from nestsave.tensors import dtypes, source
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.source import Source
@@ -52,12 +52,12 @@ class PlannedBlock(NamedTuple):
             source.fill(self.sources[0], self.origin, out)
 
 
-class RefusedTensorError(UnsupportedTypeError):
+class RefusedTensorError(Exception):
     """Carries the tensor's number up to the layer that knows its path."""
 
-    def __init__(self, tensor: int, reason: str) -> None:
-        super().__init__(reason)
-        self.tensor = tensor
+    def __init__(self, tensor: int, reason: NestsaveError) -> None:
+        super().__init__(tensor, reason)
+        self.tensor, self.reason = tensor, reason
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,14 @@ def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
     for number, form in enumerate(forms):
         try:
             dtypes.encode(form.dtype)
-        except UnsupportedTypeError as error:
-            raise RefusedTensorError(int(np.argmax(tensor_forms == number)), str(error)) from None
-        limits.check("a tensor's number of dimensions", len(form.shape), limits.DIMENSIONS)
-        limits.check("the size of one element", form.dtype.itemsize, limits.BLOCK_BYTES)
+            form.check_limits()
+        except NestsaveError as error:
+            raise RefusedTensorError(int(np.argmax(tensor_forms == number)), error) from None
     form_sizes = [form.nbytes for form in forms]
     sizes = np.array(form_sizes, np.int64)[tensor_forms]
+
+    least_index = int(sizes.sum()) // max(block_bytes, *(form.dtype.itemsize for form in forms), 1) * BLOCK.itemsize
+    limits.check_running(f"with chunk_bytes={block_bytes}, the size of /index", least_index, limits.TABLE_BYTES)
 
     # The forms of each pool. Neighbours of one form load as a single array, three times as fast as each alone.
     pools: dict[DType, list[int]] = {}

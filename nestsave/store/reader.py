@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
+from xxhash import xxh3_128, xxh3_128_digest
 
 from nestsave.errors import CorruptFileError, NestsaveError
 from nestsave.progress import Meter
@@ -79,11 +79,10 @@ def _open(place: Place, *, is_root: bool) -> tuple[File, header.Header]:
 
 
 def _decode(block: Block, stored: Array, out: Array, scratch: Scratch, verify: bool, strict: bool) -> bool:
-    if not block.verbatim:
-        if strict and xxh3_64_intdigest(stored.data) != block.stored_checksum:
-            return False
-        if not codec.decode(block, stored, out, scratch):
-            return False
+    if strict and block.stored_checksum != (block.checksum if block.verbatim else xxh3_128_digest(stored.data)):
+        return False
+    if not block.verbatim and not codec.decode(block, stored, out, scratch):
+        return False
     return not verify or xxh3_128_digest(out.data) == block.checksum
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
+from xxhash import xxh3_128, xxh3_128_digest
 
 from nestsave import limits
 from nestsave.progress import Meter
@@ -132,8 +132,8 @@ class Writer:
             else:
                 encoded, checksum = chunk
                 piece[:] = np.frombuffer(encoded.data, np.uint8)
-            entry = Block(0, offset, stored, block.padded, block.length, encoded.codec, encoded.shuffle, checksum, 0)
-            entries.append(entry if entry.verbatim else entry._replace(stored_checksum=xxh3_64_intdigest(piece.data)))
+            checksums = (checksum, checksum if chunk is None else xxh3_128_digest(encoded.data))
+            entries.append(Block(0, offset, stored, block.padded, block.length, *encoded[1:], *checksums))
         with self._crew.turn("link", number):
             self._output.link(run)
             self._blocks += entries
@@ -156,7 +156,6 @@ class Writer:
             self._layout.add(dataset, self._names.of_tensor(dataset.tensor, self._paths(dataset.tensor)))
 
     def _write_table(self, name: str, data: bytes) -> header.Table:
-        limits.check(f"the size of /{name}", len(data), limits.TABLE_BYTES)
         offset = self._layout.add_table(name, len(data))
         files.write(self._file, offset, data)
         return header.Table(offset, len(data), xxh3_128_digest(data))

@@ -31,7 +31,14 @@ _EXTENDED = {
     **{f"float8_{name}": 1 for name in ("e5m2", "e5m2fnuz", "e5m3fnu", "e8m0fnu")},
     **{f"{sign}int{bits}": 1 for sign in ("", "u") for bits in (1, 2, 4)},
 }
-_TYPE_STRING = re.compile(r"[<>|][biufcSUV]\d{1,10}|[<>][mM]8(\[\d{0,10}[a-zA-Z]{1,2}\])?")
+# NumPy's long double is one of these on some machines and the other on others, under the same type string.
+_LONG = {63: {"float80": 16, "complex160": 32}, 112: {"float128": 16, "complex256": 32}}
+_OWN_LONG = _LONG.get(np.finfo(np.longdouble).nmant, {}) if np.dtype(np.longdouble).str == "<f16" else {}
+_STANDARD |= dict(zip(_OWN_LONG, map(np.dtype, (np.longdouble, np.clongdouble))))
+_EXTENDED |= {name: size for sizes in _LONG.values() if sizes is not _OWN_LONG for name, size in sizes.items()}
+_TYPE_STRING = re.compile(
+    r">([iuf][248]|c8|c16)|(\|[SV]|[<>]U)[0-9]{1,10}|[<>][mM]8(\[[0-9]{0,10}([YMWDhms]|[munpfa]s)\])?"
+)
 
 
 # Importing ml_dtypes can take a second, and torch has no use for it. So inside the package such a type is *carried*
@@ -71,7 +78,7 @@ def encode(dtype: DType, depth: int = 0) -> Any:
         }
     if _TYPE_STRING.fullmatch(dtype.str) and np.dtype(dtype.str) == dtype:
         return dtype.str
-    raise UnsupportedTypeError(f"the dtype {dtype} has no fixed byte layout")
+    raise UnsupportedTypeError(f"the dtype {dtype} has no byte layout that every machine shares")
 
 
 def decode(form: Any, depth: int = 0) -> DType:

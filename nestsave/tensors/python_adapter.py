@@ -9,6 +9,7 @@ from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.source import Source
 
 LONG = 1 << 20
+_MAKERS: dict[str, Any] = {"str": lambda data: str(data, errors="surrogatepass"), "bytearray": bytearray}
 
 
 def variant(tensor: str | bytes | bytearray) -> str:
@@ -37,6 +38,6 @@ def from_host(arrays: list[Array], place: None) -> list[Any]:
 
 
 def dress(arrays: list[Array], variant: str) -> list[Any]:
-    if variant == "str":
-        return [str(array.data, errors="surrogatepass") for array in arrays]
-    return [bytearray(array.data) if variant == "bytearray" else bytes(array.data) for array in arrays]
+    make = _MAKERS.get(variant, bytes)
+    made = {key: make(array.data) for key, array in dict(zip(map(id, arrays), arrays)).items()}
+    return [made[id(array)] for array in arrays]

@@ -6,10 +6,11 @@ import types
 from collections.abc import Callable, Collection
 from typing import Any
 
+from nestsave import collector
 from nestsave.errors import NestsaveError
 from nestsave.packing import parsing, require
 from nestsave.tree import classes, composites, pytrees, records, registry, standins, values
-from nestsave.tree.nodes import MAP, SEQUENCE, TENSOR, VALUE, Tree, Type, put
+from nestsave.tree.nodes import MAP, ORDERED_DICT, SEQUENCE, TENSOR, VALUE, Tree, Type, put
 from nestsave.tree.paths import Paths
 from nestsave.tree.standins import Placeholder
 
@@ -25,17 +26,23 @@ def build(tree: Tree, tensors: list[Any], imports: Collection[str] = ()) -> Any:
     # Going backwards, each node finds its children on top of the stack. Runs of ready leaves are pushed at once.
     stack: list[Any] = []
     done = len(leaves)
+    (nodes,) = tree.mask(lambda origin: origin.core != TENSOR and origin is not tree.schema[0]).nonzero()
+    columns = (column[::-1].tolist() for column in (nodes, tree.type_column[nodes], tree.arities[nodes]))
     try:
-        for node in reversed(tree.where(lambda origin: origin.core != TENSOR and origin is not tree.schema[0])):
-            if done > node + 1:
-                stack += leaves[done - 1 : node : -1]
-            done, number = node, tree.types[node]
-            if number not in builders:
-                builders[number] = _builder(tree.schema[number], imports)
-            first = len(stack) - tree.arity(node)
-            children = stack[first:]
-            children.reverse()
-            stack[first:] = (builders[number](leaves[node], children),)
+        with collector.paused():
+            for node, number, arity in zip(*columns):
+                if (end := node + 1 + arity) <= done:  # all its children are ready leaves
+                    children = leaves[node + 1 : end]
+                    if end < done:
+                        stack += leaves[done - 1 : end - 1 : -1]
+                else:
+                    stack += leaves[done - 1 : node : -1]
+                    children = stack[: -arity - 1 : -1]
+                    del stack[-arity:]
+                done = node
+                if number not in builders:
+                    builders[number] = _builder(tree.schema[number], imports)
+                stack.append(builders[number](leaves[node], children))
     except Exception as error:
         where = Paths(tree).describe(done, "the root")
         if tree.type(done).kind == "registered" and not isinstance(error, NestsaveError):
@@ -52,7 +59,7 @@ def _builder(origin: Type, imports: Collection[str]) -> Builder:
     if origin.core == SEQUENCE:
         return (lambda _, children: tuple(children)) if origin.kind == "tuple" else (lambda _, children: children)
     if origin.core == MAP:
-        return functools.partial(_map, collections.OrderedDict if origin.kind == "OrderedDict" else dict, imports)
+        return _map_builder(collections.OrderedDict if origin == ORDERED_DICT else dict, imports)
     if origin.kind in ("static", "state"):
         return lambda _, children: children[0]
     if origin.kind == "registered" and origin.name in registry.BY_NAME:
@@ -66,10 +73,17 @@ def _builder(origin: Type, imports: Collection[str]) -> Builder:
     return build_or_stand_in
 
 
-def _map(cls: type, imports: Collection[str], keys: list[Any], children: list[Any]) -> Any:
-    mapping = cls(zip(values.decode_keys(keys, imports), children))
-    require(len(mapping) == len(keys), "a key is repeated")
-    return mapping
+def _map_builder(cls: type, imports: Collection[str]) -> Builder:
+    def build_map(keys: list[Any], children: list[Any]) -> Any:
+        try:
+            mapping = cls(zip(keys, children))
+        except TypeError:  # a key that is no plain value is a list, which has no hash
+            mapping = cls(zip(values.decode_keys(keys, imports), children))
+        if len(mapping) < len(keys):
+            raise ValueError("a key is repeated")
+        return mapping
+
+    return build_map
 
 
 def _maker(origin: Type, imports: Collection[str]) -> Maker | None:

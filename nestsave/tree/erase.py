@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nestsave import limits
+from nestsave import collector, limits
 from nestsave.errors import LimitError, NestsaveError, UnsupportedTypeError
 from nestsave.tensors.python_adapter import LONG
 from nestsave.tree import code, optimizers, split, values
-from nestsave.tree.nodes import PLAIN, REFUSED, STATIC, TENSOR, Parts, Tree, Type
+from nestsave.tree.nodes import DICT, LIST, PLAIN, REFUSED, SCALARS, STATIC, TENSOR, TUPLE, Parts, Tree, Type
 from nestsave.tree.paths import Paths
 
 _NUMBERS = frozenset((type(None), bool, int, float))
 _NDARRAY = Type(TENSOR, "numpy")
+_LARGE = 4096  # nodes
+_CYCLE = "it contains itself, and a file holds only trees"
 
 
 class Refusal(NamedTuple):
@@ -34,13 +36,32 @@ def take_apart(
     root: Any, splitter: Callable[[type], split.Splitter], objects: dict[int, Any], *, everything: bool
 ) -> Tree:
     """Puts in `objects`, by node, each object that has a state, or `everything` that is not its own payload."""
-    numbers = {PLAIN: 0, _NDARRAY: 1}
+    with collector.paused():
+        tree, is_whole = _visit(root, splitter, objects, everything, skip_repeats=True)
+        if not is_whole:
+            objects.clear()
+            tree, _ = _visit(root, splitter, objects, everything, skip_repeats=False)
+    return tree
+
+
+def _visit(
+    root: Any, splitter: Callable[[type], split.Splitter], objects: dict[int, Any], everything: bool, skip_repeats: bool
+) -> tuple[Tree, bool]:
+    """The tree, and whether it is whole.
+
+    A few lists that each hold the next one twice make billions of nodes. To refuse those at once, a first pass only
+    counts a large container that it meets again. The loop is dense, since a call costs more than most nodes do.
+    """
+    numbers = {origin: number for number, origin in enumerate((PLAIN, _NDARRAY, DICT, LIST, TUPLE))}
     types: list[int] = []
     payloads: list[Any] = []
     splitters: dict[type, split.Splitter] = {}
-    # The containers being visited, by id. Holding them keeps those ids from being reused.
-    ancestors: dict[int, tuple[Any, Iterator[Any], bool]] = {}
-    siblings, static, ndarray = iter((root,)), False, np.ndarray
+    # Both hold containers by id, which keeps those ids from being reused.
+    ancestors: dict[int, tuple[Any, Iterator[Any], bool, int]] = {}
+    large: dict[int, tuple[Any, int]] = {}
+    siblings, static, skipped = iter((root,)), False, 0
+    ndarray, only_numbers, only_scalars = np.ndarray, _NUMBERS.issuperset, SCALARS.issuperset
+    children: Any
     while True:
         for value in siblings:
             cls = type(value)
@@ -52,30 +73,59 @@ def take_apart(
                 types.append(0)
                 payloads.append(value)
                 continue
-            try:
-                if id(value) in ancestors:
-                    raise UnsupportedTypeError("it contains itself, and a file holds only trees")
-                if cls not in splitters:
-                    splitters[cls] = splitter(cls)
-                origin, payload, children = splitters[cls](value)
-            except Exception as error:
-                origin, payload, children = _refuse(value, error, static)
-            if everything or origin.kind == "state":
+            if (key := id(value)) in large:
+                skipped += large[key][1]
+                continue
+            if key in ancestors:
+                origin, payload, children = _refuse(value, UnsupportedTypeError(_CYCLE), static)
+                number = numbers.setdefault(origin, len(numbers))
+            elif cls is dict and only_scalars(map(type, payload := list(value))):
+                number, origin, children = 2, DICT, [*value.values()]
+            elif cls is list or cls is tuple:
+                if len(value) > limits.NODES:
+                    _check_nodes(len(value))
+                number, origin, children = (3, LIST, value.copy()) if cls is list else (4, TUPLE, value)
+                payload = len(children)
+            else:
+                try:
+                    if cls not in splitters:
+                        splitters[cls] = splitter(cls)
+                    origin, payload, children = splitters[cls](value)
+                except Exception as error:
+                    origin, payload, children = _refuse(value, error, static)
+                number = numbers.setdefault(origin, len(numbers))
+                if origin.kind == "state":
+                    objects[len(types)] = value
+            if everything:
                 objects[len(types)] = value
-            types.append(numbers.setdefault(origin, len(numbers)))
+            types.append(number)
             payloads.append(payload)
-            if children is not None:
-                if len(ancestors) >= limits.DEPTH or len(types) > limits.NODES:
-                    limits.check("the depth of the tree", len(ancestors) + 1, limits.DEPTH)
-                    limits.check("the number of nodes", len(types), limits.NODES)
-                ancestors[id(value)] = (value, siblings, static)
-                siblings, static = iter(children), static or origin is STATIC
-                break
+            if children is None:
+                continue
+            if (start := len(types) + skipped) > limits.NODES or len(ancestors) >= limits.DEPTH:
+                limits.check_running("the depth of the tree", len(ancestors) + 1, limits.DEPTH)
+                _check_nodes(start)
+            if only_numbers(map(type, children)):
+                if len(children) > _LARGE and skip_repeats:
+                    _check_nodes(start + len(children))
+                    large[key] = (value, len(children) + 1)
+                types += bytes(len(children))
+                payloads += children
+                continue
+            ancestors[key] = (value, siblings, static, start)
+            siblings, static = iter(children), static or origin is STATIC
+            break
         else:
             if not ancestors:
-                limits.check("the number of nodes", len(types), limits.NODES)
-                return Tree(list(numbers), types, payloads)
-            _, siblings, static = ancestors.popitem()[1]
+                _check_nodes(len(types) + skipped)
+                return Tree(list(numbers), types, payloads), not skipped
+            key, (value, siblings, static, start) = ancestors.popitem()
+            if (count := len(types) + skipped - start) > _LARGE and skip_repeats:
+                large[key] = (value, count + 1)
+
+
+def _check_nodes(so_far: int) -> None:
+    limits.check_running("the number of nodes", so_far, limits.NODES)
 
 
 def _refuse(value: Any, error: Exception, static: bool) -> Parts:

@@ -1,8 +1,9 @@
 """An erased tree: a schema of distinct types, and for each node in pre-order a type and a payload."""
 
+import array
 import bisect
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ RECORD = "record"  # nothing; a child for each field, then for each attribute
 BOX = "box"  # like a record, but the first child adds no step to a path
 LEAVES = (VALUE, TENSOR)
 CORES = (*LEAVES, SEQUENCE, MAP, RECORD, BOX)
+_FEW = 8
 SCALARS = frozenset((type(None), bool, int, float, str, bytes))
 
 
@@ -38,6 +40,8 @@ class Type(NamedTuple):
 
 
 PLAIN = Type(VALUE, "plain")
+DICT, ORDERED_DICT = Type(MAP, "dict"), Type(MAP, "OrderedDict")
+LIST, TUPLE = Type(SEQUENCE, "list"), Type(SEQUENCE, "tuple")
 OMITTED = Type(VALUE, "omitted")  # what `select` left out
 STATIC = Type(BOX, "static", "", ("value",))
 STATE_DICT = Type(BOX, "subclass", "collections:OrderedDict", ("value",), ("_metadata",))  # a torch module's
@@ -49,7 +53,7 @@ class Parts(NamedTuple):
 
     type: Type
     payload: Any = None
-    children: Iterable[Any] | None = None
+    children: Collection[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class Tree:
     def type_column(self) -> Array:
         if len(self.schema) <= 256:  # three times as fast
             return np.frombuffer(bytes(self.types), np.uint8)
-        return np.array(self.types, np.uint32)
+        return np.asarray(array.array("I", self.types))
 
     @cached_property
     def containers(self) -> list[int]:
@@ -115,19 +119,33 @@ class Tree:
         return len(self.payloads[node]) if core == MAP else len(fields) + len(attributes)
 
     @cached_property
+    def arities(self) -> Array:
+        """`arity` of every node."""
+        arities = np.array([len(entry.fields) + len(entry.attributes) for entry in self.schema]).take(self.type_column)
+        sequences, maps = self.where(lambda entry: entry.core == SEQUENCE), self.where(lambda entry: entry.core == MAP)
+        arities[sequences] = take(self.payloads, sequences)
+        arities[maps] = list(map(len, take(self.payloads, maps)))
+        return arities
+
+    @cached_property
     def ends(self) -> list[int]:
         """For each node, the first node after its subtree."""
-        ends = list(range(1, len(self.types) + 1))
-        for node in reversed(self.containers):
+        ends, later = list(range(1, len(self.types) + 1)), len(self.types)
+        for node, arity in zip(reversed(self.containers), self.arities[self.containers][::-1].tolist()):
             end = node + 1
-            for _ in range(self.arity(node)):
-                end = ends[end]
-            ends[node] = end
+            if end + arity <= later:  # all its children are leaves
+                end += arity
+            else:
+                for _ in range(arity):
+                    end = ends[end]
+            ends[node], later = end, node
         return ends
 
     def children(self, node: int) -> list[int]:
         ends, children = self.ends, []
         child = node + 1
+        if ends[node] - child > _FEW and ends[node] - child == self.arity(node):
+            return list(range(child, ends[node]))
         while child < ends[node]:
             children.append(child)
             child = ends[child]

@@ -1,4 +1,4 @@
-"""Choose how each class is taken apart. The first rule that fits wins."""
+"""Choose how each class is taken apart, other than lists and tuples. The first rule that fits wins."""
 
 import collections
 import functools
@@ -13,12 +13,10 @@ from nestsave.tensors import libraries
 from nestsave.tensors.python_adapter import LONG
 from nestsave.tree import classes, code, composites, pytrees, records, registry, values
 from nestsave.tree.classes import Marker
-from nestsave.tree.nodes import BOX, MAP, PLAIN, RECORD, SEQUENCE, STATIC, TENSOR, Parts, Static, Type
+from nestsave.tree.nodes import BOX, DICT, ORDERED_DICT, PLAIN, RECORD, STATIC, TENSOR, Parts, Static, Type
 from nestsave.tree.standins import Placeholder
 
 Splitter = Callable[[Any], Parts]
-DICT, ORDERED_DICT = Type(MAP, "dict"), Type(MAP, "OrderedDict")
-LIST, TUPLE = Type(SEQUENCE, "list"), Type(SEQUENCE, "tuple")
 
 
 class UnknownClassError(UnsupportedTypeError):
@@ -69,8 +67,6 @@ def _defaultdict(mapping: Any) -> Parts:
 
 _BUILTIN: dict[type, Splitter] = {
     dict: lambda x: Parts(DICT, values.encode_keys(x), list(x.values())),
-    list: lambda x: Parts(LIST, len(x), x.copy()),
-    tuple: lambda x: Parts(TUPLE, len(x), x),
     slice: lambda x: Parts(Type(RECORD, "slice", "", ("start", "stop", "step")), None, (x.start, x.stop, x.step)),
     collections.OrderedDict: _ordered_dict,
     collections.defaultdict: _defaultdict,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nestsave import limits
-from nestsave.packing import pack, parsing, require, unpack
+from nestsave import collector, limits
+from nestsave.packing import pack, pack_in_runs, parsing, require, unpack
 from nestsave.tree.nodes import BOX, CORES, MAP, PLAIN, RECORD, REFUSED, SCALARS, SEQUENCE, Tree, Type, take
 
 
@@ -15,23 +15,29 @@ def encode(state: Tree, metadata: Tree) -> tuple[bytes, bytes]:
     numbers = {PLAIN: 0}
     nodes = {}
     for name, tree in (("state", state), ("metadata", metadata)):
-        renumbered = {old: numbers.setdefault(tree.schema[old], len(numbers)) for old in sorted(set(tree.types))}
-        is_same = all(old == new for old, new in renumbered.items())
-        nodes[name] = [tree.types if is_same else list(map(renumbered.__getitem__, tree.types)), tree.payloads]
-    return pack(list(numbers)), pack(nodes)
+        counts = np.bincount(tree.type_column).tolist()
+        renumbered = [count and numbers.setdefault(origin, len(numbers)) for origin, count in zip(tree.schema, counts)]
+        nodes[name] = [np.array(renumbered).take(tree.type_column).tolist(), tree.payloads]
+    schema, parts, size = pack(list(numbers)), [], 0
+    limits.check("the size of /schema", len(schema), limits.TABLE_BYTES)
+    for part in pack_in_runs(nodes, 2):
+        parts.append(part)
+        size += len(part)
+        limits.check_running("the size of /nodes (keys, metadata and values but tensors)", size, limits.TABLE_BYTES)
+    return schema, b"".join(parts)
 
 
 def decode(schema_bytes: Any, nodes_bytes: Any, tensor_count: int) -> tuple[Tree, Tree]:
     with parsing("/schema"):
         schema = [_type(*entry) for entry in unpack(schema_bytes)]
         require(schema[0] == PLAIN, "the first type is not the plain value")
-    with parsing("/nodes"):
+    with parsing("/nodes"), collector.paused():
         nodes = unpack(nodes_bytes)
         state, metadata = Tree(schema, *nodes["state"]), Tree(schema, *nodes["metadata"])
         _check(state, tensor_count)
         if (metadata.types[1:], metadata.payloads) != ([], [[]]):
             _check(metadata, 0)
-        require(metadata.type(0)[:2] == (MAP, "dict"), "the metadata is not a map")
+        require(metadata.type(0).core == MAP, "the metadata is not a map")
     return state, metadata
 
 
@@ -48,8 +54,7 @@ def _type(core: str, kind: str, name: str, fields: list[str], attributes: list[s
 def _check(tree: Tree, tensor_count: int) -> None:
     types, payloads = tree.types, tree.payloads
     require(type(types) is type(payloads) is list and len(types) == len(payloads) > 0, "the columns differ in length")
-    limits.check("the number of nodes", len(types), limits.NODES)
-    require(set(map(type, types)) == {int} and tree.type_column.max() < len(tree.schema), "a node has no known type")
+    require(tree.type_column.max() < len(tree.schema), "a node has no known type")
 
     plain = itertools.compress(payloads, (tree.type_column == 0).tobytes())
     require(SCALARS.issuperset(map(type, plain)), "a plain value is not a scalar")
@@ -59,14 +64,13 @@ def _check(tree: Tree, tensor_count: int) -> None:
     for core, payload_type in ((SEQUENCE, int), (MAP, list)):
         found = map(payloads.__getitem__, tree.where(lambda entry: entry.core == core))  # noqa: B023
         require({payload_type}.issuperset(map(type, found)), f"a {core} has the wrong payload")
+    keys = itertools.chain.from_iterable(take(payloads, tree.where(lambda entry: entry.core == MAP)))
+    require(SCALARS.union([list]).issuperset(map(type, keys)), "a key is neither a plain value nor an array")
 
-    arities = list(map(tree.arity, tree.containers))
-    require(not arities or (min(arities) >= 0 and max(arities) < len(types)), "a count of children is impossible")
-    change = np.full(len(types), -1)
-    change[tree.containers] += np.array(arities, np.int64)
-    awaited = 1 + np.cumsum(change)
+    require(tree.arities.min() >= 0 and tree.arities.max() < len(types), "a count of children is impossible")
+    awaited = 1 + np.cumsum(tree.arities - 1)
     require(awaited[-1] == 0 and (awaited[:-1] > 0).all(), "the nodes do not make one tree")
-    if len(arities) > limits.DEPTH:
+    if len(tree.containers) > limits.DEPTH:
         depth = np.zeros(len(types) + 1, np.int64)
         depth[tree.containers] = 1
         np.subtract.at(depth, np.array(tree.ends)[tree.containers], 1)

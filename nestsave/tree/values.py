@@ -66,7 +66,11 @@ def _clock(cls: Any) -> _Codec:
 
 
 def _members(cls: type) -> _Codec:
-    return _Codec(lambda x: sorted(map(encode_key, x), key=pack), lambda _, x: cls(map(decode_key, x)))
+    def encode(members: Any) -> list[Any]:
+        limits.check("the number of members", len(members), limits.NODES)
+        return sorted(map(encode_key, members), key=pack)
+
+    return _Codec(encode, lambda _, x: cls(map(decode_key, x)))
 
 
 def _constant(module: Any, name: str, cls: type) -> Any:
@@ -211,7 +215,13 @@ def encode_key(key: Any) -> Any:
         raise UnsupportedTypeError(
             f"it has a key or member of type {type(key).__qualname__}; use built-in values, enums or tuples of them"
         )
-    return [parts.type.kind, parts.type.name, parts.payload]
+    return _within_size([parts.type.kind, parts.type.name, parts.payload])
+
+
+def _within_size(key: list[Any]) -> list[Any]:
+    """Building and hashing some values, such as a fraction, takes time that grows faster than their size."""
+    limits.check("the size of a key that is no plain value", len(pack(key)), limits.KEY_BYTES)
+    return key
 
 
 def encode_keys(mapping: Any) -> list[Any]:
@@ -223,7 +233,7 @@ def decode_key(key: Any, imports: Collection[str] = ()) -> Any:
     if type(key) in SCALARS:
         return key
     _check_nesting(key, (list,), 2 * limits.NESTING + 4)
-    kind, name, payload = key
+    kind, name, payload = _within_size(key)
     require(type(kind) is type(name) is str, "a key has no type")
     value = build(Type(VALUE, kind, name), payload, imports)
     hash(value)

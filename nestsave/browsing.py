@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 
 from nestsave.checkpoint import Checkpoint
+from nestsave.describing.outline import Line, Outline
+from nestsave.describing.summary import Forms, Summary
 from nestsave.destinations import fetch
-from nestsave.outline import Line, Outline
 from nestsave.progress import Meter
 from nestsave.store.arrays import read_region
 from nestsave.store.places import StorageOptions
-from nestsave.summary import Forms, Summary
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.regions import Region

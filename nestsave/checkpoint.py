@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
+from nestsave import jobs
 from nestsave.errors import CorruptFileError, about
-from nestsave.sharding import jobs, per_rank
 from nestsave.store import files, places
+from nestsave.store.local import Place
 from nestsave.store.reader import DamagedBlocksError, Reader, directory_error
 from nestsave.text import listing
-from nestsave.tree import tables
+from nestsave.tree import per_rank, tables
 from nestsave.tree.build import build
 from nestsave.tree.nodes import Tree
 from nestsave.tree.paths import Path, Paths
@@ -20,7 +21,7 @@ ROOT = "root.nest"  # in the directory of a sharded checkpoint
 _NAMED_DAMAGE = 100_000
 
 
-def _reader(place: places.Place) -> Reader:
+def _reader(place: Place) -> Reader:
     try:
         return Reader(place)
     except (IsADirectoryError, FileNotFoundError, PermissionError) as error:
@@ -66,7 +67,7 @@ class Checkpoint:
 
     def choose_rank(self, from_rank: int | None) -> None:
         """Where the ranks saved different values, keep those of `from_rank`, or this rank's in a job of that size."""
-        if (rank := per_rank.chosen(self.tree, from_rank, jobs.current)) is not None:
+        if (rank := per_rank.chosen(self.tree, from_rank, *jobs.current()[:2])) is not None:
             self.tree = per_rank.resolved(self.tree, rank)[0]
             self.paths = Paths(self.tree)
 

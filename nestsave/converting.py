@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nestsave import formats, pending, reshaping, saving
+from nestsave import formats, pending, saving
+from nestsave.describing.summary import Summary, Totals
 from nestsave.formats.interface import Export
 from nestsave.opening import Opened, opened
 from nestsave.progress import Progress, metered
@@ -16,7 +17,7 @@ from nestsave.restoring.renaming import renamed
 from nestsave.store import places, ranges
 from nestsave.store.places import StorageOptions
 from nestsave.store.writer import Options
-from nestsave.summary import Summary, Totals
+from nestsave.tree import reshaping
 from nestsave.tree.build import build
 from nestsave.tree.nodes import Tree
 from nestsave.tree.paths import Path, Paths

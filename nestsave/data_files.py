@@ -10,7 +10,7 @@ from nestsave.errors import CorruptFileError
 from nestsave.progress import Meter
 from nestsave.saving import Contents
 from nestsave.store.index import BLOCK, Block, DataFile, Index
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.plan import Dataset
 from nestsave.store.reader import Reader
 from nestsave.store.writer import Options

@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import numpy as np
 
-from nestsave import formats, reshaping, saving
+from nestsave import formats, saving
 from nestsave.checkpoint import Checkpoint
+from nestsave.describing.summary import Forms
 from nestsave.errors import CorruptFileError, UnsupportedTypeError, about
 from nestsave.formats import downloads
 from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
@@ -16,11 +17,11 @@ from nestsave.formats.streams import EXPANSION, DamagedTensorError
 from nestsave.store import places
 from nestsave.store.arrays import stored
 from nestsave.store.index import Form
-from nestsave.store.places import Place
-from nestsave.summary import Forms
+from nestsave.store.local import Place
 from nestsave.tensors import dtypes
 from nestsave.tensors.source import Source
 from nestsave.text import listing, plain
+from nestsave.tree import reshaping
 from nestsave.tree.erase import erase
 from nestsave.tree.nodes import REFUSED, Tree
 from nestsave.tree.paths import Path, Paths

@@ -20,7 +20,8 @@ from nestsave.cli.command import (
 )
 from nestsave.cli.terminal import Terminal
 from nestsave.store import places
-from nestsave.store.places import Place, StorageOptions
+from nestsave.store.local import Place
+from nestsave.store.places import StorageOptions
 from nestsave.text import plain
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import click
 from rich.cells import cell_len
 
-from nestsave import diffing
 from nestsave.cli.command import (
     Command,
     at_option,
@@ -22,8 +21,9 @@ from nestsave.cli.command import (
     version,
 )
 from nestsave.cli.terminal import Terminal, number
-from nestsave.diffing import ADDED, CHANGED, REMOVED, Difference, Differences
 from nestsave.errors import MismatchError
+from nestsave.measuring import diffing
+from nestsave.measuring.diffing import ADDED, CHANGED, REMOVED, Difference, Differences
 from nestsave.opening import Opened, opened
 from nestsave.progress import metered
 from nestsave.store import places

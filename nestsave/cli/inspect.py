@@ -7,18 +7,19 @@ from typing import Any
 import click
 from rich.cells import cell_len
 
-from nestsave import stats
 from nestsave.cli.command import Command, json_numbers, nest_option, print_json, storage_option, version
 from nestsave.cli.steps import facts, print_steps
 from nestsave.cli.terminal import Terminal, bar, number, sparkline
+from nestsave.describing.outline import Line, Outline
+from nestsave.describing.summary import Summary, inline_text, json_value, type_name
 from nestsave.history.steps import Scanner
+from nestsave.measuring import stats
+from nestsave.measuring.stats import Stats
 from nestsave.opening import Native, Opened, opened
-from nestsave.outline import Line, Outline
 from nestsave.progress import metered
-from nestsave.stats import Stats
 from nestsave.store import places
-from nestsave.store.places import Place, StorageOptions
-from nestsave.summary import Summary, inline_text, json_value, type_name
+from nestsave.store.local import Place
+from nestsave.store.places import StorageOptions
 from nestsave.text import counted, listing, plain, size
 from nestsave.tree import paths
 from nestsave.tree.nodes import TENSOR

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 from nestsave.formats.interface import Adapter
 from nestsave.store import identify
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.text import plain
 
 NESTSAVE = "nestsave"

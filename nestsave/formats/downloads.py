@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 from nestsave.progress import metered
 from nestsave.store import identify
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.ranges import ReplacedError
 from nestsave.store.transfers import download
 from nestsave.store.urls import Url

@@ -12,7 +12,7 @@ from nestsave.errors import CorruptFileError, LimitError, NestsaveError
 from nestsave.progress import Meter
 from nestsave.saving import Contents
 from nestsave.store import commit
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.writer import Options
 from nestsave.text import plain
 from nestsave.tree.nodes import VALUE, Type

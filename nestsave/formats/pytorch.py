@@ -16,7 +16,6 @@ from nestsave.errors import CorruptFileError, LimitError, UnsupportedTypeError
 from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import NOT_A_VALUE, Leaf
 from nestsave.formats.interface import AGAIN, Export, Imported, decoding, need
-from nestsave.reshaping import rebuilt
 from nestsave.store import identify
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array
@@ -25,6 +24,7 @@ from nestsave.tree import values
 from nestsave.tree.build import build
 from nestsave.tree.nodes import BOX, DICT, MAP, PLAIN, RECORD, TENSOR, Parts, Tree
 from nestsave.tree.paths import Paths
+from nestsave.tree.reshaping import rebuilt
 
 _NAME = identify.PYTORCH
 _ALLOWING = threading.Lock()  # torch has one list of allowed classes for the whole process

@@ -27,7 +27,7 @@ from nestsave.formats.interface import (
     truncated,
 )
 from nestsave.store import files, identify
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.tensors import dtypes
 from nestsave.tensors.source import Deferred, Source
 from nestsave.text import listing, plain

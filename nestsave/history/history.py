@@ -22,7 +22,8 @@ from nestsave.restoring.report import Report
 from nestsave.saving import Contents
 from nestsave.sharding import shares, writing
 from nestsave.store import commit, places
-from nestsave.store.places import Place, StorageOptions
+from nestsave.store.local import Place
+from nestsave.store.places import StorageOptions
 from nestsave.store.reuse import Reuser
 from nestsave.store.writer import Options
 from nestsave.text import listing

@@ -8,7 +8,7 @@ from nestsave.history.steps import Step
 from nestsave.progress import Progress, metered
 from nestsave.saving import Contents
 from nestsave.store.index import Block, DataFile
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.plan import Dataset
 from nestsave.store.reuse import Reuser
 from nestsave.store.writer import Options

@@ -15,7 +15,7 @@ from nestsave.errors import CorruptFileError, about
 from nestsave.packing import parsing, require
 from nestsave.store import header, identify, ranges
 from nestsave.store.index import Index
-from nestsave.store.places import Place, Status
+from nestsave.store.local import Place, Status
 from nestsave.store.workers import Crew
 
 KEY = "nestsave.history"  # of a step's record in its metadata

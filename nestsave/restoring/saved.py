@@ -10,11 +10,10 @@ from nestsave.packing import parsing, require
 from nestsave.restoring import renaming
 from nestsave.restoring.options import Matching
 from nestsave.restoring.target import Target
-from nestsave.sharding import per_rank
 from nestsave.store.index import Form
 from nestsave.tensors import libraries
 from nestsave.text import plain
-from nestsave.tree import paths
+from nestsave.tree import paths, per_rank
 from nestsave.tree.names import Names
 from nestsave.tree.nodes import LEAVES, OMITTED, PLAIN, TENSOR, Tree
 from nestsave.tree.optimizers import PARAMETER_PATHS

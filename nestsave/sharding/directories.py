@@ -5,16 +5,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nestsave import data_files, pending
+from nestsave import data_files, jobs, pending
 from nestsave.checkpoint import ROOT
 from nestsave.errors import NestsaveError, about
 from nestsave.progress import Progress
 from nestsave.saving import check_path
-from nestsave.sharding import jobs, writing
+from nestsave.sharding import writing
 from nestsave.sharding.exchange import Exchange
 from nestsave.sharding.shares import Share, share_of
 from nestsave.store import commit, places
-from nestsave.store.places import Place, StorageOptions
+from nestsave.store.local import Place
+from nestsave.store.places import StorageOptions
 from nestsave.store.reader import Reader
 from nestsave.store.writer import Options
 from nestsave.tree.select import Patterns

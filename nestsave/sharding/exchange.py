@@ -13,8 +13,8 @@ from typing import Any
 
 from nestsave import errors
 from nestsave.errors import NestsaveError
+from nestsave.jobs import Board, Job
 from nestsave.packing import pack, unpack
-from nestsave.sharding.jobs import Board, Job
 from nestsave.text import listing
 
 _PART = 1 << 20  # both stores limit the size of a value

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 
 from xxhash import xxh3_128
 
-from nestsave import saving
+from nestsave import jobs, saving
 from nestsave.errors import UnsupportedTypeError
 from nestsave.saving import Contents
-from nestsave.sharding import jobs, layouts
+from nestsave.sharding import layouts
 from nestsave.sharding.exchange import Exchange
 from nestsave.sharding.layouts import Held, Team
 from nestsave.store.index import Form

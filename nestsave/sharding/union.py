@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from nestsave import limits
 from nestsave.errors import MismatchError
 from nestsave.packing import pack
-from nestsave.sharding.per_rank import RANKS
 from nestsave.store.index import Form
 from nestsave.tensors import dtypes, libraries
 from nestsave.text import listing, plain
@@ -17,6 +16,7 @@ from nestsave.tree import tables
 from nestsave.tree.nodes import BOX, LEAVES, MAP, OMITTED, PLAIN, SEQUENCE, TENSOR, Tree, Type
 from nestsave.tree.optimizers import PARAMETER_PATHS
 from nestsave.tree.paths import Paths
+from nestsave.tree.per_rank import RANKS
 
 # These cannot be built around a list of the ranks' values, so a difference anywhere in one makes all of it differ.
 _INDIVISIBLE = ("masked", "sparse", "objects", "partial", "slice", "deque", "static")

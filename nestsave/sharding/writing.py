@@ -15,7 +15,7 @@ from nestsave.sharding.assembly import Assembly, receipt
 from nestsave.sharding.shares import Share
 from nestsave.sharding.union import Union
 from nestsave.store.index import BLOCK, Block, DataFile, Index
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.plan import Dataset
 from nestsave.store.reuse import Reuser
 from nestsave.store.writer import Options

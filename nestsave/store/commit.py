@@ -16,7 +16,7 @@ from xxhash import xxh3_64_hexdigest
 
 from nestsave.progress import Meter
 from nestsave.store import places, transfers
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.urls import Url
 
 if sys.platform != "win32":

@@ -5,7 +5,7 @@ import re
 import shlex
 
 from nestsave.errors import NestsaveError
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.text import listing, plain
 
 HDF5 = b"\x89HDF\r\n\x1a\n"

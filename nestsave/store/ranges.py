@@ -11,7 +11,7 @@ from typing import Any
 from nestsave.errors import CorruptFileError
 from nestsave.store import header, identify
 from nestsave.store.index import Block
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.workers import Crew
 
 REQUESTS = 10  # in flight by default, which is as many connections as s3fs opens

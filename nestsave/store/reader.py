@@ -16,7 +16,7 @@ from nestsave.errors import CorruptFileError, NestsaveError
 from nestsave.progress import Meter
 from nestsave.store import codec, files, header, identify, index, places, ranges
 from nestsave.store.index import Block
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.ranges import RemoteFile
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors.dtypes import Array

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_digest
 from nestsave.errors import CorruptFileError
 from nestsave.progress import Meter
 from nestsave.store.index import BLOCK, Block, DataFile, Index
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.plan import Dataset, Plan, PlannedBlock
 from nestsave.store.reader import HELD_FILES, Reader
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count

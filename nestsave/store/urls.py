@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 from nestsave.store.credentials import scrubbed, without_credentials
-from nestsave.store.places import Place, Status
+from nestsave.store.local import Place, Status
 from nestsave.text import plain
 
 # Of a chain like simplecache::zip://a/b::s3://c, only the first URL has the path that names our file.

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 import nestsave
-from nestsave.diffing import diff
+from nestsave.measuring.diffing import diff
 from nestsave.opening import opened
 from nestsave.progress import Meter
 from nestsave.store import identify

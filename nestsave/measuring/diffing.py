@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nestsave.describing.summary import type_name, value_text
 from nestsave.formats.exporting import data_entries
 from nestsave.formats.streams import PIECE, crew, pieces
-from nestsave.numerics import is_numeric, numbers
+from nestsave.measuring.numerics import is_numeric, numbers
 from nestsave.opening import Opened
 from nestsave.packing import pack
 from nestsave.progress import Meter
-from nestsave.summary import type_name, value_text
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.source import Source

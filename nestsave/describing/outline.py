@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from nestsave.describing.summary import Summary, inline_text, type_name
 from nestsave.packing import pack
-from nestsave.summary import Summary, inline_text, type_name
 from nestsave.text import counted, plain
 from nestsave.tree import paths
 from nestsave.tree.nodes import MAP, SEQUENCE, TENSOR, VALUE

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nestsave.formats.streams import PIECE, crew, pieces
-from nestsave.numerics import is_numeric, numbers
+from nestsave.measuring.numerics import is_numeric, numbers
 from nestsave.opening import Opened
 from nestsave.progress import Meter
 from nestsave.tensors.dtypes import Array

@@ -1,11 +1,9 @@
 """Values that differed between the ranks of a save, and the choice of one when they are loaded."""
 
 import operator
-from collections.abc import Callable
 
 from nestsave.errors import MismatchError
 from nestsave.packing import parsing, require
-from nestsave.sharding.jobs import Job
 from nestsave.tree.nodes import OMITTED, SEQUENCE, Tree, Type
 
 RANKS = Type(SEQUENCE, "ranks")  # a child for each rank; `OMITTED` for one that had nothing there
@@ -19,7 +17,7 @@ def _nodes(tree: Tree) -> list[int]:
     return nodes
 
 
-def chosen(tree: Tree, from_rank: int | None, job: Callable[[], Job]) -> int | None:
+def chosen(tree: Tree, from_rank: int | None, own_rank: int, job_size: int) -> int | None:
     """The rank whose values to load, if there is a choice and it can be made."""
     if from_rank is not None and (isinstance(from_rank, bool) or operator.index(from_rank) < 0):
         raise ValueError(f"from_rank must be a whole number from 0, not {from_rank!r}")
@@ -27,7 +25,7 @@ def chosen(tree: Tree, from_rank: int | None, job: Callable[[], Job]) -> int | N
         return None
     size = tree.arity(nodes[0])
     if from_rank is None:
-        return job().rank if job().size == size else None
+        return own_rank if job_size == size else None
     if from_rank >= size:
         raise MismatchError(f"from_rank={from_rank} does not exist: ranks 0 to {size - 1} saved this")
     return operator.index(from_rank)

@@ -1,0 +1,1 @@
+"""Say what a file holds, without reading tensor data."""

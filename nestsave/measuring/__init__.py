@@ -1,0 +1,1 @@
+"""Read the tensors of checkpoints in any format, to summarise or compare their numbers."""

@@ -3,9 +3,12 @@
 
 def plain(text: str, limit: int | None = 200) -> str:
     """Show control characters as escapes, and cut the middle out of text that is longer than `limit`."""
-    if limit is not None and len(text) > limit:
-        text = f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
+    text = text if limit is None else shortened(text, limit)
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shortened(text: str, limit: int) -> str:
+    return f"{text[: limit // 2]}…{text[-(limit // 2) :]}" if len(text) > limit else text
 
 
 def size(count: float) -> str:

@@ -2,21 +2,22 @@
 
 import bisect
 import collections
+import functools
 import itertools
 import math
 import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from nestsave.checkpoint import Checkpoint
-from nestsave.packing import parsing
+from nestsave.packing import pack, parsing
 from nestsave.store.index import Form
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array
-from nestsave.text import counted, plain, size
+from nestsave.text import counted, plain, shortened, size
 from nestsave.tree import paths, values
-from nestsave.tree.nodes import LEAVES, MAP, OMITTED, SEQUENCE, STATIC, TENSOR, VALUE, Tree
+from nestsave.tree.nodes import LEAVES, MAP, OMITTED, SEQUENCE, STATIC, TENSOR, VALUE, Tree, Type
 from nestsave.tree.paths import Paths
 from nestsave.tree.standins import Opaque
 
@@ -24,6 +25,8 @@ _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 72
 _INLINE_NODES = 12
 _JSON_DEPTH = 100
+_JSON_TEXT = 1000  # characters of a path or a name, which the file has once and JSON may repeat for each node
+_LARGEST_VALUE = 4096  # bytes, past which a value is not built only to be shown
 _LONGEST_INTEGER = 10_000  # bits; Python refuses to print much longer ones
 
 
@@ -43,11 +46,12 @@ class Totals:
         return {"tensors": self.tensors, "parameters": self.parameters, "bytes": self.nbytes, "dtypes": self.dtypes}
 
 
-class Forms(NamedTuple):
+class Forms:
     """The dtype and shape of each numbered tensor."""
 
-    distinct: list[Form]
-    numbers: Array
+    def __init__(self, distinct: list[Form], numbers: Array) -> None:
+        self.distinct, self.numbers = distinct, numbers
+        self._label = functools.cache(lambda dtype: shortened(dtypes.label(dtype), _JSON_TEXT))
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
@@ -56,9 +60,11 @@ class Forms(NamedTuple):
     def form(self, tensor: int) -> Form:
         return self.distinct[self.numbers[tensor]]
 
+    def label(self, tensor: int) -> str:
+        return self._label(self.form(tensor).dtype)
+
     def text(self, tensor: int) -> str:
-        dtype, shape = self.form(tensor)
-        return f"{plain(dtypes.label(dtype), 60)} {shape}"
+        return f"{plain(self.label(tensor), 60)} {self.form(tensor).shape}"
 
 
 class Summary:
@@ -102,15 +108,13 @@ class Summary:
 
     def entries(self, depth: int | None) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each node with a JSON object for it, in tree order."""
-        trail = [paths.join(self.paths.of(self.root) or ())]
+        trail: list[str | None] = [paths.join(self.paths.of(self.root) or ())]
         yield self.root, self._entry(self.root, trail[0], 0)
         for level, step, node in self.paths.walk(self.root, depth):
-            if level <= _JSON_DEPTH:
-                trail[level:] = [
-                    f"{trail[level - 1]}/{paths.text(step)}" if level > 1 or trail[0] else paths.text(step)
-                ]
-            path = trail[level] if level <= _JSON_DEPTH else None
-            yield node, self._entry(node, path, level) | {"key": paths.text(step)}
+            key, above = paths.text(step), trail[level - 1]
+            is_short = above is not None and level <= _JSON_DEPTH and len(above) + len(key) < _JSON_TEXT
+            trail[level:] = [(f"{above}/{key}" if level > 1 or above else key) if is_short else None]
+            yield node, self._entry(node, trail[level], level) | {"key": shortened(key, _JSON_TEXT)}
 
     def _entry(self, node: int, path: str | None, depth: int) -> dict[str, Any]:
         content = self.tree.content(node)
@@ -121,17 +125,22 @@ class Summary:
         if origin.core != TENSOR:
             return entry | dict(zip(("tensors", "bytes"), self.below(node)))
         form, tie = self.form(content), self.tie(content)
-        entry |= {"library": origin.kind, "dtype": dtypes.label(form.dtype), "shape": form.shape, "bytes": form.nbytes}
+        library, label = shortened(origin.kind, _JSON_TEXT), self._forms.label(self.tree.payloads[content])
+        entry |= {"library": library, "dtype": label, "shape": form.shape, "bytes": form.nbytes}
         return entry if tie is None else entry | {"tied_to": self.paths.describe(tie)}
 
 
 def type_name(tree: Tree, node: int) -> str:
     while tree.type(node) == STATIC:
         node += 1
-    origin = tree.type(node)
-    if origin.core == TENSOR:
-        return origin.name.partition("+")[0] if origin.name not in ("", "grad", "weak") else "tensor"
-    return type(tree.payloads[node]).__name__ if tree.types[node] == 0 else origin.short_name
+    return type(tree.payloads[node]).__name__ if tree.types[node] == 0 else _type_name(tree.type(node))
+
+
+@functools.lru_cache(maxsize=256)
+def _type_name(origin: Type) -> str:
+    if origin.core == TENSOR and origin.name in ("", "grad", "weak"):
+        return "tensor"
+    return shortened(origin.name.partition("+")[0] if origin.core == TENSOR else origin.short_name, _JSON_TEXT)
 
 
 def value_text(tree: Tree, node: int) -> str:
@@ -143,6 +152,8 @@ def value_text(tree: Tree, node: int) -> str:
         return f"(unreadable: {plain(str(payload), 400)})"
     if origin.name in values.GENERATORS or (origin.name in ("builtins.set", "builtins.frozenset") and payload):
         return origin.short_name if origin.name in values.GENERATORS else f"set of {len(payload):,}"
+    if type(payload) is list and (nbytes := len(pack(payload))) > _LARGEST_VALUE:
+        return f"{plain(type_name(tree, node))} of {size(nbytes)}"
     with parsing("a value in /nodes"):
         is_foreign = origin.kind == "enum" or origin.name.startswith(("torch.", "jax."))
         value = Opaque(origin, payload) if is_foreign else values.build(origin, payload)
@@ -188,4 +199,6 @@ def json_value(finder: Paths, node: int, depth: int = 0) -> Any:
     if depth >= _JSON_DEPTH:
         return "…"
     pairs = [(paths.text(step), json_value(finder, child, depth + 1)) for step, child in finder.entries(node)]
-    return [value for _, value in pairs] if origin.core == SEQUENCE else dict(pairs)
+    if origin.core == SEQUENCE:
+        return [value for _, value in pairs]
+    return dict(pairs) if origin.core == MAP else {shortened(field, _JSON_TEXT): value for field, value in pairs}

@@ -3,18 +3,21 @@
 import bisect
 import difflib
 import enum
+import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from nestsave.errors import AbsentPathError
 from nestsave.packing import parsing
-from nestsave.text import listing, plain
+from nestsave.text import listing, plain, shortened
 from nestsave.tree import values
 from nestsave.tree.nodes import BOX, MAP, SEQUENCE, Tree
 from nestsave.tree.standins import Opaque
 
 Path = str | tuple[Any, ...]
 NO_STEP: Any = object()  # from a box to its content
+_SHOWN_LEVELS = 16
 
 
 def text(step: Any) -> str:
@@ -75,23 +78,27 @@ class Paths:
 
     def of(self, node: int, deepest: int | None = None, root: int = 0) -> tuple[Any, ...] | None:
         """A node's exact path, or None if it has more steps than `deepest`."""
-        path, at = [], root
+        steps = (step for step in self._descent(root, node) if step is not NO_STEP)
+        path = tuple(itertools.islice(steps, None if deepest is None else deepest + 1))
+        return path if deepest is None or len(path) <= deepest else None
+
+    def _descent(self, at: int, node: int) -> Iterator[Any]:
         while at != node:
             if at not in self._edges:
                 self._edges[at] = (self.steps(at), self.tree.children(at))
             steps, children = self._edges[at]
             position = bisect.bisect_right(children, node) - 1
             at = children[position]
-            if steps[position] is not NO_STEP:
-                path.append(steps[position])
-                if deepest is not None and len(path) > deepest:
-                    return None
-        return tuple(path)
+            yield steps[position]
 
     def describe(self, node: int, root: str = "the root") -> str:
-        """A node's path, for a message."""
-        path = self.of(node)
-        return plain(join(path)) or repr("") if path else root
+        """A node's path, for a message. The middle of a long one is left out, and takes no time."""
+        steps = list(itertools.islice(self._descent(0, node), 2 * _SHOWN_LEVELS + 1))
+        if len(steps) > 2 * _SHOWN_LEVELS:
+            above = functools.reduce(lambda at, _: self.tree.parents[at], range(_SHOWN_LEVELS), node)
+            steps[_SHOWN_LEVELS:] = ["…", *self._descent(above, node)]
+        texts = [shortened(text(step), 200) for step in steps if step is not NO_STEP]
+        return plain("/".join(texts)) or repr("") if texts else root
 
     def public(self, node: int, root: int = 0) -> Path:
         """A node's path as a string, unless that would lead somewhere else."""

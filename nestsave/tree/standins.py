@@ -57,7 +57,7 @@ class Opaque:
     def __repr__(self) -> str:
         if self.origin.kind == "enum":
             return plain(f"{self.origin.short_name}.{self.name}")
-        return plain(f"{self.origin.name}({self.payload!r})")
+        return plain(f"{plain(self.origin.name)}({self.payload!r})")
 
 
 def container(origin: Type, children: list[Any]) -> Any:

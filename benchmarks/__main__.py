@@ -1,3 +1,4 @@
+import sys
 import tempfile
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import click
 
 from benchmarks import convert, core, gpu, memory, partial, remote, restore, sharded, training
 from benchmarks.harness import Bench, row
+from benchmarks.wide.command import wide
 
 SUITES = {
     "save": core.save,
@@ -32,7 +34,7 @@ SUITES = {
 @click.option("--repeats", default=5, show_default=True, help="Runs behind each median.")
 @click.option("--directory", default=".", show_default=True, help="A place on the disk to measure.")
 def main(suites: tuple[str, ...], repeats: int, directory: str) -> None:
-    """Run some SUITES, or all, and print a Markdown table."""
+    """Run some SUITES, or all, and print a Markdown table. `wide`, in place of SUITES, has its own --help."""
     row("Work", "nestsave", "Fastest peer", "Ratio", "Others (ms)")
     row(*["---"] * 5)
     for name in suites or SUITES:
@@ -40,4 +42,7 @@ def main(suites: tuple[str, ...], repeats: int, directory: str) -> None:
             SUITES[name](Bench(Path(scratch).absolute(), repeats))
 
 
-main()
+if sys.argv[1:2] == ["wide"]:
+    wide(sys.argv[2:], "python -m benchmarks wide")
+else:
+    main()

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import nestsave
-from benchmarks.harness import OURS, Bench, in_new_process, remove, row, set_cache, timed
-from benchmarks.memory import _status
+from benchmarks.harness import OURS, Bench, in_new_process, remove, resident, row, set_cache, timed
 
 _COPY = "`cp` and `sync`"
 _COMMAND = "the command, with Python's start"
@@ -43,4 +42,4 @@ def convert(bench: Bench) -> None:
 
 if __name__ == "__main__":
     nestsave.convert(Path(sys.argv[1]), Path(sys.argv[2]))
-    print(_status("VmHWM"))
+    print(resident("VmHWM"))

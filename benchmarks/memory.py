@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import h5py  # noqa: F401  (its import is no part of a save's memory)
 import numpy as np
 
 import nestsave
-from benchmarks.harness import Bench, in_new_process, row
+from benchmarks.harness import Bench, forget_peak, in_new_process, resident, row
 
 _COUNT = 1_000_000
 STATES: dict[str, Callable[[], Any]] = {
@@ -29,19 +28,14 @@ def memory(bench: Bench) -> None:
             row(f"Extra memory, {name} {compression}", f"save {save / scale:.0f}, load {load / scale:.0f} {unit}")
 
 
-def _status(field: str) -> int:
-    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024
-
-
 def _measure(action: str, name: str, path: str, compression: str) -> int:
     state = STATES[name]() if action == "save" else None
-    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    before = _status("VmRSS")
+    before = forget_peak()
     if action == "save":
         nestsave.save(path, state, compression=compression or None)
-        return _status("VmHWM") - before
+        return resident("VmHWM") - before
     state = nestsave.load(path)
-    return _status("VmHWM") - (before + state.nbytes if isinstance(state, np.ndarray) else _status("VmRSS"))
+    return resident("VmHWM") - (before + state.nbytes if isinstance(state, np.ndarray) else resident())
 
 
 if __name__ == "__main__":

@@ -12,13 +12,19 @@ MODELS = {
     "GPT-2": "openai-community/gpt2",
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "ResNet-50": "timm/resnet50.a1_in1k",
+    "flan-t5-small": "google/flan-t5-small",
+    "whisper-tiny": "openai/whisper-tiny",
+    "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
 }
+
+
+def mapped(model: str) -> dict[str, Any]:
+    return load_file(hf_hub_download(MODELS[model], "model.safetensors"))
 
 
 @functools.cache
 def weights(model: str) -> dict[str, Any]:
-    mapped = load_file(hf_hub_download(MODELS[model], "model.safetensors"))
-    return {name: tensor.clone() for name, tensor in mapped.items()}
+    return {name: tensor.clone() for name, tensor in mapped(model).items()}
 
 
 def tiny(count: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from benchmarks.harness import OURS, Bench, row, timed
 
 def compression(bench: Bench) -> None:
     names = ("nestsave zstd", "ZipNN")
-    for model in (*models.MODELS, "AdamW moments"):
+    for model in ("GPT-2", "SmolLM2", "ResNet-50", "AdamW moments"):
         state = models.weights(model) if model in models.MODELS else models.adamw_moments()
         bench.compare(f"Compressed save, {model}", saves(bench, names, state), 1.25)
         bench.compare(f"Compressed load, {model}", fresh_loads(bench, names), 1.1)

@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+import msgpack
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
+import torch.utils.serialization
+import zstandard
 
 import nestsave
-from benchmarks.harness import OURS, sync, timed
+from benchmarks.harness import OURS, THREADS, sync, timed
 
 State = dict[str, Any]
 
@@ -31,7 +34,10 @@ class Format(NamedTuple):
 
 def as_numpy(state: State) -> State:
     """Views, with bfloat16 as integers."""
-    if not torch.is_tensor(next(iter(state.values()))):
+    first = next(iter(state.values())) if isinstance(state, dict) else None
+    if hasattr(first, "addressable_shards"):
+        return {name: np.asarray(array) for name, array in state.items()}
+    if not torch.is_tensor(first):
         return state
     return {name: (t.view(torch.int16) if t.dtype == torch.bfloat16 else t).numpy() for name, t in state.items()}
 
@@ -57,10 +63,45 @@ def _load_pickle(path: Path) -> State:
         return pickle.load(file)
 
 
+def _save_zstd(path: Path, state: State) -> None:
+    with zstandard.open(path, "wb", zstandard.ZstdCompressor(1, threads=THREADS)) as file:
+        pickle.dump(as_numpy(state), file, protocol=5)
+
+
+def _load_zstd(path: Path) -> State:
+    with zstandard.open(path, "rb") as file:
+        return pickle.load(file)
+
+
+def _save_npz(path: Path, state: State) -> None:
+    with open(path, "wb") as file:
+        np.savez(file, **as_numpy(state))
+
+
+def _load_npz(path: Path) -> State:
+    with np.load(path) as file:
+        return dict(file)
+
+
+def _save_torch(path: Path, state: State) -> None:
+    """Without the CRC, which `torch.load` does not check."""
+    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+        torch.save(state, path)
+
+
+def _flax() -> Format:
+    from flax import serialization
+
+    return Format(
+        lambda path, state: path.write_bytes(serialization.msgpack_serialize(dict(as_numpy(state)), in_place=True)),
+        lambda path: serialization.msgpack_restore(path.read_bytes()),
+    )
+
+
 def _orbax() -> Format:
     import orbax.checkpoint as ocp
 
-    checkpointer = ocp.PyTreeCheckpointer()
+    checkpointer = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
     return Format(lambda path, state: checkpointer.save(path, as_numpy(state)), checkpointer.restore)
 
 
@@ -88,7 +129,7 @@ def _zipnn() -> Format:
                 packed = tensor.is_floating_point() and tensor.ndim > 0
                 codec = ZipNN(input_format="torch", threads=THREADS)
                 # It reorders the bits of its input in place, so a model that is still needed must be copied.
-                data = codec.compress(tensor.clone()) if packed else pickle.dumps(tensor.numpy())
+                data = codec.compress(tensor.clone()) if packed else pickle.dumps(tensor)
                 pickle.dump((name, packed, len(data)), file)
                 file.write(data)
 
@@ -131,7 +172,6 @@ def _read_only(path: Path) -> None:
     _direct(path, os.O_RDONLY, path.stat().st_size, os.preadv)
 
 
-THREADS = len(os.sched_getaffinity(0))
 FORMATS: dict[str, Callable[[], Format]] = {
     OURS: lambda: Format(nestsave.save, nestsave.load),
     "nestsave mmap": lambda: Format(nestsave.save, lambda path: nestsave.load(path, mmap=True)),
@@ -140,12 +180,26 @@ FORMATS: dict[str, Callable[[], Format]] = {
         lambda path: nestsave.load(path, threads=THREADS),
     ),
     "safetensors": lambda: Format(lambda path, state: safetensors.torch.save_file(state, path), _cloned),
+    "safetensors pread": lambda: Format(
+        lambda path, state: safetensors.torch.save_file(state, path),
+        lambda path: safetensors.torch.load_file(path, backend="pread"),
+    ),
     "safetensors.numpy": lambda: Format(
         lambda path, state: safetensors.numpy.save_file(state, path), safetensors.numpy.load_file
     ),
-    "torch.save": lambda: Format(lambda path, state: torch.save(state, path), torch.load),
+    "safetensors.numpy pread": lambda: Format(
+        lambda path, state: safetensors.numpy.save_file(state, path),
+        lambda path: safetensors.numpy.load_file(path, backend="pread"),
+    ),
+    "torch.save": lambda: Format(_save_torch, torch.load),
     "h5py": lambda: Format(_save_h5py, _load_h5py),
     "pickle": lambda: Format(_save_pickle, _load_pickle),
+    "pickle + zstd": lambda: Format(_save_zstd, _load_zstd),
+    "np.savez": lambda: Format(_save_npz, _load_npz),
+    "msgpack": lambda: Format(
+        lambda path, state: path.write_bytes(msgpack.packb(state)), lambda path: msgpack.unpackb(path.read_bytes())
+    ),
+    "Flax msgpack": _flax,
     "Orbax": _orbax,
     "torch DCP": _dcp,
     "ZipNN": _zipnn,

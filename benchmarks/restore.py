@@ -12,8 +12,8 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import nestsave
-from benchmarks import memory, models
-from benchmarks.harness import OURS, Bench, in_new_process, row, set_cache, timed
+from benchmarks import models
+from benchmarks.harness import OURS, Bench, forget_peak, in_new_process, resident, row, set_cache, timed
 
 
 def _gpt2() -> Any:
@@ -75,7 +75,6 @@ def _report(path: Path, target: Any, rename: Any) -> str:
 
 if __name__ == "__main__":
     gpt2 = _gpt2()
-    Path("/proc/self/clear_refs").write_text("5")
-    before = memory._status("VmRSS")
+    before = forget_peak()
     nestsave.load_into(sys.argv[1], gpt2)
-    print(memory._status("VmHWM") - before)
+    print(resident("VmHWM") - before)

@@ -11,7 +11,7 @@ import numpy as np
 
 import nestsave
 from benchmarks import models, peers
-from benchmarks.harness import OURS, Bench, remove, row, timed
+from benchmarks.harness import OURS, THREADS, Bench, remove, row, timed
 
 
 def _state() -> dict[str, Any]:
@@ -38,7 +38,7 @@ def background(bench: Bench) -> None:
         return seconds
 
     def copy() -> None:
-        with ThreadPoolExecutor(peers.THREADS) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(np.copyto, copies.values(), arrays.values()))
 
     contenders = {

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nestsave import limits, pending
+from nestsave import collector, limits, pending
 from nestsave.errors import UnsupportedTypeError, about
 from nestsave.progress import Meter, Progress, metered
 from nestsave.store import commit, names, places, plan
@@ -123,6 +123,7 @@ def erase_metadata(metadata: Mapping[Any, Any] | None) -> Tree:
     return Tree(tree.schema, types[1:], tree.payloads[1:])
 
 
+@collector.paused()
 def gather(tree: Tree, metadata: Tree) -> Contents:
     """Number the distinct tensors of an erased tree, and find their bytes."""
     raise_refusals(tree)

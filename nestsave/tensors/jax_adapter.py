@@ -75,6 +75,10 @@ def _gpu(place: Any) -> int | None:
     return place.local_hardware_id if is_cuda else None
 
 
+def _is_one_cpu(first: Any, *others: Any) -> bool:
+    return not others and _gpu(first) is None and first.platform == "cpu"
+
+
 def _staged(tensor: Any) -> staging.DeviceTensor | None:
     """The memory of an array on one GPU, if it is plainly its values in C order."""
     ordinal = _gpu(*tensor.devices())
@@ -91,8 +95,7 @@ def _staged(tensor: Any) -> staging.DeviceTensor | None:
 def _on_one_device(tensor: Any) -> Source:
     if staged := _staged(tensor):
         return staged
-    is_on_host = next(iter(tensor.devices())).platform == "cpu"
-    return np.asarray(tensor) if is_on_host or tensor.nbytes < _SMALL else _Copied(tensor)
+    return np.asarray(tensor) if _is_one_cpu(*tensor.devices()) or tensor.nbytes < _SMALL else _Copied(tensor)
 
 
 def _source(tensor: Any) -> Source:
@@ -104,7 +107,10 @@ def _source(tensor: Any) -> Source:
 
 
 def sources(tensors: list[Any]) -> list[Source]:
-    return list(map(_source, tensors))
+    # Asking each array for its devices would take longer than all else that is done with a small one.
+    shardings = {id(sharding): sharding for sharding in (tensor.sharding for tensor in tensors)}
+    on_host = {key for key, sharding in shardings.items() if _is_one_cpu(*sharding.device_set)}
+    return [np.asarray(t) if id(t.sharding) in on_host and not _is_key(t) else _source(t) for t in tensors]
 
 
 targets = sources

@@ -25,7 +25,7 @@ class Adapter(Protocol):
         """Raises `UnsupportedTypeError` for a tensor that cannot be saved."""
 
     def identities(self, tensors: list[Any]) -> list[Hashable]:
-        """Keys that are equal for the same view of the same memory."""
+        """Keys that are equal for the same view of the same memory, among these tensors."""
 
     def sources(self, tensors: list[Any]) -> list[Source]: ...
 

@@ -1,6 +1,8 @@
 """Torch tensors."""
 
+import ctypes
 import functools
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -37,13 +39,14 @@ def variant(tensor: Any) -> str:
         raise UnsupportedTypeError("a subclass of Tensor may hold more than its values")
     if tensor.is_meta:
         raise UnsupportedTypeError("a meta tensor has no values")
-    if tensor.is_quantized:
-        raise UnsupportedTypeError("it is quantized; save its int_repr() and scales, or dequantize() it")
-    if tensor.is_nested or tensor.is_mkldnn:
-        raise UnsupportedTypeError("it is not a dense tensor; convert it with unbind() or to_dense()")
     if _numpy_dtype(tensor.dtype) is None:
+        if tensor.is_quantized:
+            raise UnsupportedTypeError("it is quantized; save its int_repr() and scales, or dequantize() it")
         raise UnsupportedTypeError(f"{tensor.dtype} has no fixed byte layout; view it as torch.uint8")
-    if tensor.layout is torch.strided and tensor.numel() and not tensor.untyped_storage().nbytes():
+    is_strided = tensor.layout is torch.strided
+    if tensor.is_nested or (not is_strided and tensor.is_mkldnn):
+        raise UnsupportedTypeError("it is not a dense tensor; convert it with unbind() or to_dense()")
+    if is_strided and not tensor.untyped_storage().nbytes() and tensor.numel():
         raise UnsupportedTypeError("its storage has been freed, so it has no values")
     if cls is torch.Tensor:
         return "grad" if tensor.requires_grad else ""
@@ -51,28 +54,20 @@ def variant(tensor: Any) -> str:
 
 
 def identities(tensors: list[Any]) -> list[Hashable]:
+    addresses = list(map(torch.Tensor.data_ptr, tensors))
+    if all(addresses) and len(set(addresses)) == len(addresses):
+        return list(addresses)
     return [
-        (address, t.shape, t.stride(), t.dtype, t.device, t.is_conj(), t.is_neg())
-        if (address := t.data_ptr())
-        else id(t)
-        for t in tensors
+        (address, t.shape, t.stride(), t.dtype, t.device, t.is_conj(), t.is_neg()) if address else (id(t),)
+        for address, t in zip(addresses, tensors)
     ]
 
 
-class _Memory:
-    """Shows NumPy a tensor's memory. `Tensor.numpy` would forbid resizing the user's tensor from then on."""
+class _Memory(ctypes.Array[ctypes.c_char]):
+    """Shows NumPy the memory from an address on. `Tensor.numpy` would forbid resizing the user's tensor ever after."""
 
-    __slots__ = ("__array_interface__", "storage")
-
-    def __init__(self, tensor: Any, width: int) -> None:
-        self.storage = tensor.untyped_storage()
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (tensor.data_ptr(), False),
-            "shape": tuple(tensor.shape),
-            "typestr": f"|V{width}",
-            "strides": _strides(tensor, width),
-        }
+    _type_, _length_ = ctypes.c_char, sys.maxsize // 2
+    storage: Any  # keeps that memory
 
 
 class _Copied(Deferred):
@@ -97,22 +92,22 @@ class _Copied(Deferred):
 def _source(tensor: Any) -> Source:
     dtype = _numpy_dtype(tensor.dtype)
     assert dtype is not None
-    if not tensor.numel():
-        return np.empty(tuple(tensor.shape), dtype)
+    if 0 in (shape := tensor.shape):
+        return np.empty(shape, dtype)
     if tensor.is_conj() or tensor.is_neg():
         return _Copied(tensor, dtype)
+    strides = None if tensor.is_contiguous() else tuple(stride * dtype.itemsize for stride in tensor.stride())
     if (ordinal := _gpu(tensor)) is not None and not staging.unavailable():
-        strides = _strides(tensor, dtype.itemsize)
-        return staging.DeviceTensor(tensor, ordinal, tensor.data_ptr(), dtype, tuple(tensor.shape), strides)
-    return np.asarray(_Memory(tensor, dtype.itemsize)).view(dtype) if tensor.is_cpu else _Copied(tensor, dtype)
+        return staging.DeviceTensor(tensor, ordinal, tensor.data_ptr(), dtype, tuple(shape), strides)
+    if not tensor.is_cpu:
+        return _Copied(tensor, dtype)
+    memory = _Memory.from_address(tensor.data_ptr())
+    memory.storage = tensor.untyped_storage()
+    return np.ndarray(shape, dtype, memory, 0, strides)
 
 
 def _gpu(tensor: Any) -> int | None:
     return tensor.device.index if tensor.is_cuda else None
-
-
-def _strides(tensor: Any, width: int) -> Shape | None:
-    return None if tensor.is_contiguous() else tuple(stride * width for stride in tensor.stride())
 
 
 def sources(tensors: list[Any]) -> list[Source]:

@@ -2,11 +2,10 @@
 
 import collections
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
 from nestsave.tensors import libraries
@@ -95,13 +94,15 @@ def _tensor_splitter(cls: type, library: str) -> Splitter:
     variant_of = libraries.adapter(library).variant
     tensor_type = functools.cache(lambda variant: Type(TENSOR, library, variant))
 
+    strided = sys.modules["torch"].strided if library == "torch" else None
+
     def split(tensor: Any) -> Parts:
         variant = variant_of(tensor)
-        if isinstance(tensor, np.ndarray) and tensor.dtype.hasobject:
+        if library == "numpy" and tensor.dtype.hasobject:
             return composites.split_objects(tensor)
-        if library == "torch" and (tensor.is_sparse or str(tensor.layout) != "torch.strided"):
+        if strided is not None and tensor.layout is not strided:
             return composites.split_sparse(tensor, variant)
-        return Parts(tensor_type(variant), tensor)
+        return tuple.__new__(Parts, (tensor_type(variant), tensor, None))  # half the time of calling the class
 
     return split
 

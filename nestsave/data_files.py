@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -9,11 +10,11 @@ from nestsave import saving
 from nestsave.errors import CorruptFileError
 from nestsave.progress import Meter
 from nestsave.saving import Contents
-from nestsave.store.index import BLOCK, Block, DataFile, Index
+from nestsave.store.index import Block, DataFile, Index
 from nestsave.store.local import Place
 from nestsave.store.plan import Dataset
 from nestsave.store.reader import Reader
-from nestsave.store.writer import Options
+from nestsave.store.writer import Options, Tables
 from nestsave.tree import tables
 from nestsave.tree.erase import erase
 
@@ -21,16 +22,16 @@ from nestsave.tree.erase import erase
 def write(
     place: Place, datasets: list[Dataset], contents: Contents, options: Options, meter: Meter
 ) -> tuple[DataFile, list[Block]]:
-    with saving.writing(place, datasets, contents, options, meter) as writer:
-        blocks, no_tensors = writer.write_blocks(meter), np.empty(0, np.int64)
-        index = Index([], no_tensors, no_tensors, np.array(blocks, BLOCK), [])
-        written = writer.finish(*tables.encode(erase(None), saving.erase_metadata(None)), index)
+    no_tensors = np.empty(0, np.int64)
+    index_of = partial(Index, [], no_tensors, no_tensors, files=[])
+    encoded = Tables(*tables.encode(erase(None), saving.erase_metadata(None)), index_of)
+    written, blocks = saving.write_file(place, datasets, contents, encoded, options, meter)
     return DataFile(place.basename, written.length, written.digest), blocks
 
 
 def write_root(place: Place, contents: Contents, index: Index, options: Options) -> None:
-    with saving.writing(place, [], contents, options) as writer:
-        writer.finish(*tables.encode(contents.tree, contents.metadata), index)
+    encoded = Tables(*tables.encode(contents.tree, contents.metadata), lambda _: index)
+    saving.write_file(place, [], contents, encoded, options, Meter())
 
 
 def remove_unnamed(directory: Place, unused: set[str], others: Iterable[str]) -> None:

@@ -1,10 +1,9 @@
 """Save a tree."""
 
 import os
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,11 @@ import numpy as np
 from nestsave import collector, limits, pending
 from nestsave.errors import UnsupportedTypeError, about
 from nestsave.progress import Meter, Progress, metered
-from nestsave.store import commit, names, places, plan
-from nestsave.store.index import BLOCK, Index
+from nestsave.store import commit, names, places, plan, writer
+from nestsave.store.header import Header
+from nestsave.store.index import Block, Index
 from nestsave.store.places import StorageOptions
-from nestsave.store.writer import Options, Writer
+from nestsave.store.writer import Options, Tables
 from nestsave.tensors import libraries, staging
 from nestsave.tensors.source import Source
 from nestsave.tree import paths, tables
@@ -88,9 +88,9 @@ class Contents:
         nodes, firsts = self._by_tensor
         return nodes[firsts[tensor] : firsts[tensor + 1]].tolist()
 
-    def paths(self, tensor: int) -> list[str]:
+    def paths(self, tensor: int) -> tuple[str, ...]:
         found = (self._finder.of(node, names.DEEPEST) for node in self.nodes(tensor)[: names.MOST])
-        return [paths.join(path) for path in found if path]
+        return tuple(map(paths.join, filter(None, found)))
 
     def planned(self, options: Options) -> plan.Plan:
         try:
@@ -157,26 +157,23 @@ def _with_libraries(tree: Tree, sources: list[Any]) -> Tree:
 
 
 def write(path: str | os.PathLike[str], contents: Contents, options: Options, progress: Progress) -> None:
-    planned, encoded = contents.planned(options), tables.encode(contents.tree, contents.metadata)
-    with metered(progress, "Saving") as meter, writing(path, planned.datasets, contents, options, meter) as writer:
-        blocks = np.array(writer.write_blocks(meter), BLOCK)
-        writer.finish(*encoded, Index(planned.forms, planned.tensor_forms, planned.tensor_starts, blocks, []))
+    planned = contents.planned(options)
+    index_of = partial(Index, planned.forms, planned.tensor_forms, planned.tensor_starts, files=[])
+    encoded = Tables(*tables.encode(contents.tree, contents.metadata), index_of)
+    with metered(progress, "Saving") as meter:
+        write_file(path, planned.datasets, contents, encoded, options, meter)
 
 
-@contextmanager
-def writing(
+def write_file(
     path: str | os.PathLike[str],
     datasets: list[plan.Dataset],
     contents: Contents,
+    encoded: Tables,
     options: Options,
-    meter: Meter | None = None,
-) -> Iterator[Writer]:
-    """A writer whose file is committed when the block ends. `meter` counts an upload."""
+    meter: Meter,
+) -> tuple[Header, list[Block]]:
+    """Write and commit one file. The datasets take their names from `contents`."""
     if not (place := places.of(path)).is_local:
         options = replace(options, durable=False)  # the upload reads the scratch file back, best from the cache
-    with (
-        staging.session(),
-        commit.replacing(place, durable=options.durable, meter=meter) as file,
-        closing(Writer(file, datasets, contents.paths, options)) as writer,
-    ):
-        yield writer
+    with staging.session(), commit.replacing(place, durable=options.durable, meter=meter) as file:
+        return writer.write(file, datasets, contents.paths, encoded, options, meter)

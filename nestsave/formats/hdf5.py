@@ -17,8 +17,9 @@ from nestsave.formats.exporting import NOT_A_VALUE, Leaf
 from nestsave.formats.interface import Export, Imported, cause, damaged, decoding, unsupported
 from nestsave.formats.unwinding import Call, unwind
 from nestsave.store import files, header, identify
-from nestsave.store.layout import Sink, dataset_properties, hdf5_type
+from nestsave.store.layout import dataset_properties, hdf5_type
 from nestsave.store.plan import HDF5_DIMENSIONS
+from nestsave.store.sink import Sink
 from nestsave.tensors import dtypes, regions
 from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.source import Source

@@ -191,12 +191,10 @@ class Index:
         return table
 
 
-def gaps(index: Index, tables: tuple[header.Table, ...], file_length: int) -> Iterator[tuple[int, int]]:
-    """The runs of a file that are outside its header, tables and blocks."""
-    own = index.blocks[index.blocks["file"] == 0]
-    taken = [*zip(own["offset"].tolist(), own["stored"].tolist()), *(table[:2] for table in tables), (file_length, 0)]
+def gaps(taken: list[tuple[int, int]], file_length: int) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run of a file's rest, from the offsets and lengths of its tables and blocks."""
     at = header.SIZE
-    for offset, length in sorted(taken):
+    for offset, length in sorted([*taken, (file_length, 0)]):
         if offset > at:
             yield at, offset
         at = offset + length

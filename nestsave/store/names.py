@@ -14,7 +14,7 @@ class Names:
         self._groups: set[str] = set()
         self._pools: set[str] = set()
 
-    def of_tensor(self, number: int, paths: list[str]) -> list[bytes]:
+    def of_tensor(self, number: int, paths: tuple[str, ...]) -> list[bytes]:
         """The dataset's name, then one more for each other path that is tied to it."""
         names = [f"tensors/{path}" for path in paths if self._take(path)] or [f"tensors/#{number}"]
         return [name.encode() for name in names]

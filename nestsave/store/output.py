@@ -9,6 +9,8 @@ import errno
 import io
 import os
 import sys
+import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,6 +26,7 @@ if sys.platform == "linux":
 _UNIT = 64 << 10  # a virtual disk took 1.6 times as long for runs that were aligned only to 4 KiB
 _DIRECT_FROM = 8 << 20
 _RESERVE = 256 << 20
+_SYNC_BYTES = 4 << 20
 
 
 class Run(NamedTuple):
@@ -33,12 +36,17 @@ class Run(NamedTuple):
 
 
 class Output:
-    """Each thread calls `claim` in turn, fills the pieces, calls `link` in the same order, and then `write`."""
+    """Each thread calls `claim` in turn, fills the pieces, calls `link` in the same order, and then `write`.
 
-    def __init__(self, file: io.FileIO, expected_bytes: int, durable: bool) -> None:
-        self._file, self._expected, self._durable = file, expected_bytes, durable
+    `rest` has the bytes between pieces that are known already, by where they end. Others are zeros until `finish`.
+    """
+
+    def __init__(self, file: io.FileIO, expected_bytes: int, durable: bool, rest: Mapping[int, bytes]) -> None:
+        self._file, self._expected, self._durable, self._rest = file, expected_bytes, durable, rest
+        self._rest_written: set[int] = set()
         self._scratch = Scratch()
-        self._end = self._reserved = 0
+        self._end = self._reserved = self._unsynced = 0
+        self._syncing = threading.Lock()
         self._tail = np.empty(0, np.uint8)  # the last unit, while it is unfinished
         self._late: list[tuple[int, Array]] = []  # HDF5 put these into holes that runs have already passed
         self._direct = durable and expected_bytes >= _DIRECT_FROM and self._set_direct(True)
@@ -54,7 +62,10 @@ class Output:
                 self._late.append((offset, np.empty(length, np.uint8)))
                 pieces.append(self._late[-1][1])
                 continue
-            if offset > end:
+            if 0 < len(between := self._rest.get(offset, b"")) == offset - end:
+                buffer.data[end - start : offset - start] = between
+                self._rest_written.add(offset)
+            elif offset > end:
                 buffer[end - start : offset - start] = 0
             end = max(end, offset + length)
             pieces.append(buffer[offset - start : offset - start + length])
@@ -81,13 +92,21 @@ class Output:
             files.write(self._file, run.start, pages)
         if self._durable and not self._direct and self._expected > JOB_BYTES:
             files.start_writeback(self._file, run.start, len(pages))
+        self._unsynced += len(pages)
+        # One thread at a time has the disk empty its own cache, while the others prepare more for it.
+        if self._direct and self._unsynced >= _SYNC_BYTES and self._syncing.acquire(blocking=False):
+            self._unsynced = 0
+            os.fsync(self._file.fileno())
+            self._syncing.release()
 
-    def finish(self) -> None:
+    def finish(self, rest: Mapping[int, bytes], tables: list[tuple[int, bytes]], length: int) -> None:
         """Write what no run held. From here on the file takes ordinary writes."""
         if self._direct:
             self._set_direct(False)
-        for offset, data in ((self._end - len(self._tail), self._tail), *self._late):
+        between = [(stop - len(data), data) for stop, data in rest.items() if stop not in self._rest_written]
+        for offset, data in ((self._end - len(self._tail), self._tail), *self._late, *tables, *between):
             files.write(self._file, offset, data)
+        self._file.truncate(length)
 
     def _set_direct(self, on: bool) -> bool:
         if sys.platform == "linux":

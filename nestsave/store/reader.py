@@ -302,7 +302,8 @@ class Reader:
             raise CorruptFileError("the HDF5 structure is damaged; nestsave can still load every value, h5py may not")
 
     def _outside_blocks(self, threads: int | None) -> Iterator[bytearray | memoryview]:
-        gaps = index.gaps(self.index, self.header.tables, self.header.length)
+        own = self.index.blocks[self.index.blocks["file"] == 0][["offset", "stored"]].tolist()
+        gaps = index.gaps(own + [table[:2] for table in self.header.tables], self.header.length)
         spans = ((at, min(at + JOB_BYTES, stop)) for start, stop in gaps for at in range(start, stop, JOB_BYTES))
         if isinstance(file := self._files[0], RemoteFile):
             return file.pieces(spans, self._thread_count(threads))

@@ -2,24 +2,28 @@
 
 import io
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_128, xxh3_128_digest
+from xxhash import xxh3_128_digest
 
 from nestsave import limits
 from nestsave.progress import Meter
 from nestsave.store import codec, files, header
 from nestsave.store.codec import Encoded
-from nestsave.store.index import RAW, Block, Index, gaps
-from nestsave.store.names import Names
+from nestsave.store.index import BLOCK, RAW, Block, Index
 from nestsave.store.output import Output
 from nestsave.store.plan import Dataset, PlannedBlock
-from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
+from nestsave.store.workers import JOB_BYTES, Crew, Scratch, batches, thread_count
 from nestsave.tensors.dtypes import Array
 
-_JOB_STEPS = 256
+if TYPE_CHECKING:
+    from nestsave.store.layout import Layout
+
+_LEAST_COST = 8 << 10  # a smaller block is as much work as this many bytes
 _AS_IT_IS = Encoded(b"", RAW, 0)
 
 
@@ -54,79 +58,74 @@ class Options:
         return operator.index(self.chunk_bytes)
 
 
-Step = Dataset | PlannedBlock
+class Tables(NamedTuple):
+    schema: bytes
+    nodes: bytes
+    index_of: Callable[[Array], Index]  # from the rows of the blocks that were written
+
+    def encoded(self, blocks: Array) -> tuple[bytes, ...]:
+        return self.schema, self.nodes, self.index_of(blocks).encode()
 
 
-def _jobs(datasets: list[Dataset]) -> Iterator[list[Step]]:
-    job: list[Step] = []
-    size = 0
-    for dataset in datasets:
-        job.append(dataset)
-        for block in dataset.blocks:
-            if size >= JOB_BYTES or len(job) >= _JOB_STEPS:
-                yield job
-                job, size = [], 0
-            job.append(block)
-            size += block.padded
-    yield job
+Job = list[tuple[int, PlannedBlock]]  # each block, after the number of its dataset
 
 
-class Writer:
-    """Writes one file: first `write_blocks`, then `finish`. `paths(number)` gives the paths of a tensor."""
+def write(
+    file: io.FileIO,
+    datasets: list[Dataset],
+    paths: Callable[[int], tuple[str, ...]],
+    tables: Tables,
+    options: Options,
+    meter: Meter,
+) -> tuple[header.Header, list[Block]]:
+    """Write a whole file. `paths(number)` gives the paths of a tensor."""
+    from nestsave.store import layout
 
-    def __init__(
-        self, file: io.FileIO, datasets: list[Dataset], paths: Callable[[int], list[str]], options: Options
-    ) -> None:
-        from nestsave.store.layout import Layout
+    entries = tuple(
+        layout.Entry(d.dtype, d.shape, d.chunk, d.tensor, () if d.tensor is None else paths(d.tensor)) for d in datasets
+    )
+    planned = [(number, block) for number, dataset in enumerate(datasets) for block in dataset.blocks]
+    meter.expect(total := sum(block.length for _, block in planned))
+    places: Layout | list[int]
+    with ExitStack() as stack:
+        if any(dataset.chunk for dataset in datasets):  # each chunk's place depends on the sizes of those before it
+            growing = stack.enter_context(closing(layout.Layout(entries)))
+            output, places, structure = Output(file, total, options.durable, {}), growing, None
+        else:
+            sizes = tuple(map(len, tables.encoded(np.zeros(len(planned), BLOCK))))
+            offsets, structure = layout.whole(entries, sizes)
+            output, places = Output(file, total, options.durable, structure.rest), offsets
+        blocks = _Blocks(planned, places, output, options).write(meter)
+        encoded = tables.encoded(np.array(blocks, BLOCK))
+        structure = structure or growing.finish(list(map(len, encoded)))
+    output.finish(structure.rest, list(zip(structure.tables, encoded)), structure.length)
+    described = (header.Table(at, len(data), xxh3_128_digest(data)) for at, data in zip(structure.tables, encoded))
+    written = header.Header(structure.length, tuple(described), structure.rest_checksum)
+    files.write(file, 0, written.encode())
+    return written, blocks
 
-        self._file, self._paths, self._level = file, paths, options.level
-        self._total = sum(block.length for dataset in datasets for block in dataset.blocks)
-        self._output = Output(file, self._total, options.durable)
-        self._names = Names()
+
+class _Blocks:
+    """`places` is a layout that is still growing, or the offset of each dataset."""
+
+    def __init__(self, planned: Job, places: "Layout | list[int]", output: Output, options: Options) -> None:
+        self._places, self._output, self._level = places, output, options.level
+        jobs = batches(planned, lambda step: max(step[1].padded, _LEAST_COST), JOB_BYTES)
+        self._crew = Crew(list(jobs), thread_count(options.threads))
         self._scratch = Scratch()
-        self._crew = Crew(list(_jobs(datasets)), thread_count(options.threads))
-        self._blocks: list[Block] = []
-        self._layout = Layout(datasets)
+        self._written: list[Block] = []
 
-    def close(self) -> None:
-        self._layout.close()
-
-    def write_blocks(self, meter: Meter) -> list[Block]:
-        meter.expect(self._total)
+    def write(self, meter: Meter) -> list[Block]:
         self._crew.run(lambda number, job: meter.advance(self._write_job(number, job)))
-        self._output.finish()
-        return self._blocks
+        return self._written
 
-    def finish(self, schema: bytes, nodes: bytes, index: Index) -> header.Header:
-        """Write the tables, then HDF5's structures, which lie between our blocks, and then the header."""
-        tables = tuple(map(self._write_table, header.TABLES, (schema, nodes, index.encode())))
-        self._layout.close()
-        sink, rest = self._layout.sink, xxh3_128()
-        for start, stop in gaps(index, tables, sink.length):
-            data = sink.contents(start, stop)
-            rest.update(data)
-            if data.count(0) < len(data):
-                files.write(self._file, start, data)
-        self._file.truncate(sink.length)
-        written = header.Header(sink.length, tables, rest.digest())
-        files.write(self._file, 0, written.encode())
-        return written
-
-    def _write_job(self, number: int, job: list[Step]) -> int:
-        blocks = [step for step in job if isinstance(step, PlannedBlock)]
-        chunks = [None if block.chunk_width is None else self._compress(block) for block in blocks]
+    def _write_job(self, number: int, job: Job) -> int:
+        chunks = [None if block.chunk_width is None else self._compress(block) for _, block in job]
         with self._crew.turn("place", number):
-            extents, remaining = [], iter(chunks)
-            for step in job:
-                if isinstance(step, Dataset):
-                    self._add(step)
-                elif (chunk := next(remaining)) is None:
-                    extents.append((self._layout.place(step), step.length))
-                else:
-                    extents.append((self._layout.place_chunk(step, chunk[0]), len(chunk[0].data)))
+            extents = [self._place(*step, chunk and chunk[0]) for step, chunk in zip(job, chunks)]
             run = self._output.claim(extents)
         entries = []
-        for block, chunk, (offset, stored), piece in zip(blocks, chunks, extents, run.pieces):
+        for (_, block), chunk, (offset, stored), piece in zip(job, chunks, extents, run.pieces):
             if chunk is None:
                 encoded, checksum = _AS_IT_IS, _fill(block, piece)
             else:
@@ -136,9 +135,16 @@ class Writer:
             entries.append(Block(0, offset, stored, block.padded, block.length, *encoded[1:], *checksums))
         with self._crew.turn("link", number):
             self._output.link(run)
-            self._blocks += entries
+            self._written += entries
         self._output.write(run)
-        return sum(block.length for block in blocks)
+        return sum(block.length for _, block in job)
+
+    def _place(self, dataset: int, block: PlannedBlock, encoded: Encoded | None) -> tuple[int, int]:
+        if isinstance(places := self._places, list):
+            return places[dataset] + block.start, block.length
+        if encoded is None:
+            return places.offset(dataset) + block.start, block.length
+        return places.place_chunk(dataset, block.start, encoded), len(encoded.data)
 
     def _compress(self, block: PlannedBlock) -> tuple[Encoded, bytes]:
         padded = self._scratch.take("chunk", block.padded)
@@ -148,17 +154,6 @@ class Writer:
         if "encoder" not in own:
             own["encoder"] = codec.Encoder(self._level)
         return own["encoder"].encode(padded, block.chunk_width), checksum
-
-    def _add(self, dataset: Dataset) -> None:
-        if dataset.tensor is None:
-            self._layout.add(dataset, self._names.of_pool(dataset.dtype))
-        else:
-            self._layout.add(dataset, self._names.of_tensor(dataset.tensor, self._paths(dataset.tensor)))
-
-    def _write_table(self, name: str, data: bytes) -> header.Table:
-        offset = self._layout.add_table(name, len(data))
-        files.write(self._file, offset, data)
-        return header.Table(offset, len(data), xxh3_128_digest(data))
 
 
 def _fill(block: PlannedBlock, out: Array) -> bytes:

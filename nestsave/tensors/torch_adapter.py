@@ -101,7 +101,7 @@ def _source(tensor: Any) -> Source:
         return staging.DeviceTensor(tensor, ordinal, tensor.data_ptr(), dtype, tuple(shape), strides)
     if not tensor.is_cpu:
         return _Copied(tensor, dtype)
-    memory = _Memory.from_address(tensor.data_ptr())
+    memory: Any = _Memory.from_address(tensor.data_ptr())
     memory.storage = tensor.untyped_storage()
     return np.ndarray(shape, dtype, memory, 0, strides)
 

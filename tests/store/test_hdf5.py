@@ -10,6 +10,7 @@ import pytest
 from support import assert_same, blocks, weights
 
 import nestsave
+from nestsave.store import layout
 from nestsave.store.reader import Reader
 
 needs_tools = pytest.mark.skipif(not shutil.which("h5dump"), reason="needs hdf5-tools")
@@ -98,3 +99,20 @@ def test_file_extended_by_h5py_is_recognised(path):
         file["more"] = np.ones(1000)
     with pytest.raises(nestsave.CorruptFileError, match="rewrote"):
         nestsave.load(path)
+
+
+def test_a_remembered_layout_gives_the_bytes_of_a_new_one(tmp_path):
+    def saved(state, *, anew):
+        if anew:
+            layout.whole.cache_clear()
+        nestsave.save(tmp_path / "a.nest", state)
+        return (tmp_path / "a.nest").read_bytes()
+
+    def state(seed=0, name="w", dtype=np.float32, shape=(50, 6), note=""):
+        return {name: weights(*shape, dtype=dtype, seed=seed), "big": weights(2_500_001, seed=seed), "note": note}
+
+    saved(state(), anew=True)
+    assert saved(state(seed=1), anew=False) and layout.whole.cache_info().hits == 1
+    for change in ({"seed": 2}, {"name": "v"}, {"dtype": np.int32}, {"shape": (6, 50)}, {"note": "longer"}):
+        saved(state(), anew=True)
+        assert saved(state(**change), anew=False) == saved(state(**change), anew=True)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgpack
+import numpy as np
 
 from nestsave import limits
 from nestsave.errors import CorruptFileError, NestsaveError
@@ -22,7 +23,10 @@ def pack(value: Any) -> bytes:
 
 
 def pack_in_runs(value: Any, levels: int) -> Iterator[bytes]:
-    """`pack(value)` in parts, so that a caller can stop early. Its long arrays lie inside `levels` containers."""
+    """`pack(value)` in parts, so that a caller can stop early.
+
+    Its long arrays lie inside `levels` containers. One of counts may be a NumPy vector.
+    """
     packer = msgpack.Packer()
     if isinstance(value, dict):
         yield packer.pack_map_header(len(value))
@@ -31,6 +35,10 @@ def pack_in_runs(value: Any, levels: int) -> Iterator[bytes]:
             yield from pack_in_runs(inner, levels - 1)
         return
     yield packer.pack_array_header(len(value))
+    if isinstance(value, np.ndarray):
+        # An integer up to 127 is its own encoding.
+        yield value.astype(np.uint8).tobytes() if value.max() < 128 else b"".join(map(packer.pack, value.tolist()))
+        return
     if levels:
         for inner in value:
             yield from pack_in_runs(inner, levels - 1)

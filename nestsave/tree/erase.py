@@ -1,6 +1,6 @@
 """Turn objects into a schema and untyped nodes, in one pass without recursion."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from nestsave.tree.paths import Paths
 
 _NUMBERS = frozenset((type(None), bool, int, float))
 _NDARRAY = Type(TENSOR, "numpy")
+_MANY = 64  # children, from which two passes in C are faster than one in Python
 _LARGE = 4096  # nodes
 _CYCLE = "it contains itself, and a file holds only trees"
 
@@ -105,7 +106,7 @@ def _visit(
             if (start := len(types) + skipped) > limits.NODES or len(ancestors) >= limits.DEPTH:
                 limits.check_running("the depth of the tree", len(ancestors) + 1, limits.DEPTH)
                 _check_nodes(start)
-            if only_numbers(map(type, children)):
+            if only_numbers(map(type, children)) or (len(children) > _MANY and _are_inline(children)):
                 if len(children) > _LARGE and skip_repeats:
                     _check_nodes(start + len(children))
                     large[key] = (value, len(children) + 1)
@@ -122,6 +123,11 @@ def _visit(
             key, (value, siblings, static, start) = ancestors.popitem()
             if (count := len(types) + skipped - start) > _LARGE and skip_repeats:
                 large[key] = (value, count + 1)
+
+
+def _are_inline(children: Collection[Any]) -> bool:
+    texts = filter(str.__instancecheck__, children)
+    return _NUMBERS.union([str]).issuperset(map(type, children)) and max(map(len, texts)) < LONG
 
 
 def _check_nodes(so_far: int) -> None:

@@ -97,8 +97,8 @@ class Tree:
 
     @cached_property
     def type_column(self) -> Array:
-        if len(self.schema) <= 256:  # three times as fast
-            return np.frombuffer(bytes(self.types), np.uint8)
+        if len(self.schema) <= 256:  # several times as fast
+            return np.frombuffer(bytearray(self.types), np.uint8)
         return np.asarray(array.array("I", self.types))
 
     @cached_property

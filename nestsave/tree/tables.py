@@ -17,7 +17,7 @@ def encode(state: Tree, metadata: Tree) -> tuple[bytes, bytes]:
     for name, tree in (("state", state), ("metadata", metadata)):
         counts = np.bincount(tree.type_column).tolist()
         renumbered = [count and numbers.setdefault(origin, len(numbers)) for origin, count in zip(tree.schema, counts)]
-        nodes[name] = [np.array(renumbered).take(tree.type_column).tolist(), tree.payloads]
+        nodes[name] = [np.array(renumbered, np.uint32).take(tree.type_column), tree.payloads]
     schema, parts, size = pack(list(numbers)), [], 0
     limits.check("the size of /schema", len(schema), limits.TABLE_BYTES)
     for part in pack_in_runs(nodes, 2):

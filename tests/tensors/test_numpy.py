@@ -150,3 +150,9 @@ def test_a_tensor_and_a_bytes_value_over_4_gib(path):
     nestsave.save(path, bytes(length), compression="zstd", durable=False)
     loaded = nestsave.load(path)
     assert (type(loaded), len(loaded)) == (bytes, length)
+
+
+@pytest.mark.parametrize("rows", [511, 512, 513, 1100])
+def test_transposed_tensor_of_several_tiles(again, rows):
+    array = weights(rows, 3, 40).transpose(2, 1, 0)[::-1]
+    assert_same(again(array, chunk_bytes=50_000), array)

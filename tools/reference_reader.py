@@ -141,8 +141,9 @@ def check_schema(schema: Any) -> None:
         need(core != "box" or fields, "a box must have a field")
 
 
-def nesting(value: Any) -> int:
-    return 1 + max(map(nesting, value), default=0) if type(value) is list else 0
+def nesting(key: Any) -> int:
+    nests = is_array(key, str, str, list) and key[1] in ("builtins.tuple", "builtins.frozenset")
+    return 1 + max(map(nesting, key[2]), default=0) if nests else 0
 
 
 def check_keys(keys: Any) -> None:
@@ -152,7 +153,7 @@ def check_keys(keys: Any) -> None:
     for key in keys:
         if type(key) not in PLAIN:
             need(is_array(key, str, str, object), "a key must be a plain value or [kind, name, payload]")
-            need(nesting(key) <= 32, "limit: nesting in a key")
+            need(nesting(key) <= 16, "limit: nesting in a key")
             need(len(msgpack.packb(key, default=pack_big, unicode_errors="surrogatepass")) <= 65536, "limit: key size")
 
 
@@ -196,11 +197,12 @@ def read_tree(tree: Any, schema: list[Any], rows: int) -> list[list[Any]]:
 
 
 def read_dtype(dtype: Any, depth: int = 0) -> tuple[Any, int]:
-    """Return the dtype without the entries that readers ignore, and its size."""
+    """Return the dtype as a twin has it, and its size."""
     if type(dtype) is str:
         if match := re.fullmatch(r"(\|[SV]|[<>]U)(0|[1-9][0-9]{0,18})", dtype):
             return dtype, int(match[2]) * (4 if "U" in dtype else 1)
-        if re.fullmatch(r"[<>][Mm]8(\[([1-9][0-9]*)?([YMWDhms]|[munpfa]s)\])?", dtype):
+        if match := re.fullmatch(r"[<>][Mm]8(\[([1-9][0-9]{0,9})?([YMWDhms]|[munpfa]s)\])?", dtype):
+            need(int(match[2] or 1) < 1 << 31, "a unit's multiple must be under 2^31")
             return dtype, 8
         need(dtype in SIZES, f"unknown dtype {dtype!r}")
         return dtype, SIZES[dtype]
@@ -209,20 +211,22 @@ def read_dtype(dtype: Any, depth: int = 0) -> tuple[Any, int]:
     if "base" in dtype:
         need(depth > 0, "a form's own dtype must not be an array")
         base, size = read_dtype(dtype["base"], depth + 1)
-        return {"base": base, "shape": dtype.get("shape")}, size * elements(dtype.get("shape"), size)
+        shape = entry(dtype, "shape", list)
+        return {"base": base, "shape": to_json(shape)}, size * elements(shape, size)
     size, fields = entry(dtype, "size", int), []
     for field in entry(dtype, "fields", list):
         need(is_array(field, str, object, int) or is_array(field, str, object, int, str), "a field is malformed")
         inner, inner_size = read_dtype(field[1], depth + 1)
         need(0 <= field[2] <= size - inner_size, "a field must lie within its structure")
-        fields.append([field[0], inner, *field[2:]])
+        fields.append([to_json(field[0]), inner, *to_json(field[2:])])
     need(size >= 0, "a structure's size must not be negative")
-    need(len({field[0] for field in fields}) == len(fields), "the names of fields must differ")
+    names = [name for field in dtype["fields"] for name in (field[0], *field[3:])]
+    need(len(set(names)) == len(names), "the names and titles of fields must differ")
     return {"aligned": entry(dtype, "aligned", bool), "fields": fields, "size": size}, size
 
 
 def elements(shape: Any, size: int) -> int:
-    need(type(shape) is list and all(map(is_count, shape)), "a shape must be an array of counts")
+    need(all(map(is_count, shape)), "a shape must be an array of counts")
     need(len(shape) <= 64, "limit: axes")
     need(size <= GIB, "limit: bytes in an element")
     need(math.prod(filter(None, shape)) * (size or 1) < 1 << 62, "limit: bytes in a form")
@@ -301,12 +305,15 @@ def read_data_files(files: list[Any], directory: Path) -> list[bytes]:
     need(len({file[0] for file in files}) == len(files), "a data file must not be listed twice")
     contents = []
     for name, length, digest in files:
-        need(name not in ("", ".", "..") and not re.search(r"[/\\:\0]", name), "a data file's name must be plain")
+        need(
+            name not in ("", ".", "..") and not re.search(r"[/\\:\0\ud800-\udfff]", name),
+            "a data file's name must be plain",
+        )
         try:
             path = directory / name
             need(path.is_file() and not path.is_symlink(), f"the data file {name!r} is missing, or no ordinary file")
             data = path.read_bytes()
-        except (OSError, UnicodeError) as error:
+        except OSError as error:
             raise Refused(f"the data file {name!r} cannot be read") from error
         tables = read_header(data)
         need((len(data), data[496:512]) == (length, digest), "a data file must have the listed length and digest")
@@ -409,7 +416,7 @@ def read(path: Path) -> dict[str, Any]:
     for tensor in (tensors[row] for row in numbers):
         raw = tensor_bytes(tensor, stream)
         content = {"bytes": raw.hex()} if len(raw) <= 256 else {"checksum": checksum(raw).hex()}
-        described.append({"dtype": to_json(tensor["dtype"]), "shape": to_json(tensor["shape"]), **content})
+        described.append({"dtype": tensor["dtype"], "shape": to_json(tensor["shape"]), **content})
     return {"state": to_json(state), "metadata": to_json(metadata), "tensors": described}
 
 

@@ -1,5 +1,6 @@
 """The dtype table: how a NumPy dtype is written in a file, and read back."""
 
+import contextlib
 import functools
 import re
 from typing import Any
@@ -100,7 +101,11 @@ def decode(form: Any, depth: int = 0) -> DType:
         "titles": [field[3] if len(field) > 3 else None for field in fields],
         "itemsize": form["size"],
     }
-    return np.dtype(layout, align=form["aligned"])
+    dtype: DType = np.dtype(layout)
+    if form["aligned"]:
+        with contextlib.suppress(ValueError):  # another machine's compiler may align the fields otherwise
+            dtype = np.dtype(layout, align=True)
+    return dtype
 
 
 def named(name: str) -> DType | None:

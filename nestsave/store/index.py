@@ -230,7 +230,7 @@ def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Ind
 def _form(encoded: Any, shape: list[int]) -> Form:
     form = Form(dtype := dtypes.decode(encoded), tuple(shape))
     form.check_limits()
-    require(dtype.subdtype is None, "a tensor's dtype is a subarray")
+    require(type(encoded) is str or "base" not in encoded, "a tensor's dtype is a subarray")
     require(type(shape) is list and all(type(n) is int and n >= 0 for n in shape), "a shape is not made of counts")
     require(math.prod(filter(None, shape)) * max(dtype.itemsize, 1) < _LARGEST, "a shape is impossibly large")
     return form

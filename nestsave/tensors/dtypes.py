@@ -38,7 +38,7 @@ _OWN_LONG = _LONG.get(np.finfo(np.longdouble).nmant, {}) if np.dtype(np.longdoub
 _STANDARD |= dict(zip(_OWN_LONG, map(np.dtype, (np.longdouble, np.clongdouble))))
 _EXTENDED |= {name: size for sizes in _LONG.values() if sizes is not _OWN_LONG for name, size in sizes.items()}
 _TYPE_STRING = re.compile(
-    r">([iuf][248]|c8|c16)|(\|[SV]|[<>]U)[0-9]{1,10}|[<>][mM]8(\[[0-9]{0,10}([YMWDhms]|[munpfa]s)\])?"
+    r">([iuf][248]|c8|c16)|(\|[SV]|[<>]U)(0|[1-9][0-9]{0,9})|[<>][mM]8(\[([1-9][0-9]{0,9})?([YMWDhms]|[munpfa]s)\])?"
 )
 
 
@@ -71,6 +71,8 @@ def encode(dtype: DType, depth: int = 0) -> Any:
     if dtype.subdtype is not None:
         return {"base": encode(dtype.base, depth + 1), "shape": list(dtype.shape)}
     if dtype.fields is not None and not dtype.hasobject:
+        if not all(type(title) is str for field in dtype.fields.values() for title in field[2:]):
+            raise UnsupportedTypeError(f"the dtype {dtype} has a title that is not a string")
         fields: Any = ((name, *dtype.fields[name]) for name in dtype.names or ())
         return {
             "fields": [[name, encode(inner, depth + 1), *place] for name, inner, *place in fields],
@@ -80,6 +82,10 @@ def encode(dtype: DType, depth: int = 0) -> Any:
     if _TYPE_STRING.fullmatch(dtype.str) and np.dtype(dtype.str) == dtype:
         return dtype.str
     raise UnsupportedTypeError(f"the dtype {dtype} has no byte layout that every machine shares")
+
+
+def _is_field(field: Any) -> bool:
+    return type(field) is list and [*map(type, field[2:])] in ([int], [int, str])
 
 
 def decode(form: Any, depth: int = 0) -> DType:
@@ -92,8 +98,14 @@ def decode(form: Any, depth: int = 0) -> DType:
             return np.dtype(form)
         raise ValueError(f"unknown dtype {form[:40]!r}")
     if "base" in form:
-        return np.dtype((decode(form["base"], depth + 1), tuple(form["shape"])))
+        if type(shape := form["shape"]) is not list or {*map(type, shape)} - {int}:
+            raise ValueError("an array's shape is not made of counts")
+        return np.dtype((decode(form["base"], depth + 1), tuple(shape)))
     fields = form["fields"]
+    if (type(fields), type(form["size"]), type(form["aligned"])) != (list, int, bool) or not all(
+        map(_is_field, fields)
+    ):
+        raise ValueError("a structure is ill described")
     layout: Any = {
         "names": [field[0] for field in fields],
         "formats": [decode(field[1], depth + 1) for field in fields],

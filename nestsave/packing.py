@@ -59,6 +59,19 @@ def unpack(data: Any) -> Any:
         raise
 
 
+def check_payload(value: Any) -> None:
+    """Refuse what msgpack reads unasked, and the format does not allow."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        require(type(value) is not msgpack.Timestamp, "unknown extension type -1")
+        if type(value) is dict:
+            require(all(type(name) is str for name in value), "the name of an entry is not a string")
+            pending += value.values()
+        elif type(value) is list:
+            pending += value
+
+
 def _pack_integer(value: int) -> Any:
     return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True))
 

@@ -205,8 +205,10 @@ def gaps(index: Index, tables: tuple[header.Table, ...], file_length: int) -> It
 def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Index:
     with parsing("/index"):
         table = unpack(data)
+        require(type(table["features"]) is list, "its features are not an array")
         if unknown := [plain(name) for name in table["features"] if name not in _FEATURES]:
             raise NestsaveError(f"the file needs features that this release lacks ({listing(unknown)}); upgrade it")
+        require(all(type(table[name]) is list for name in ("forms", "files", "pieces")), "an entry is not an array")
         blocks = np.empty(len(table["blocks"]["codec"]), BLOCK)
         for name in Block._fields:
             column = np.frombuffer(table["blocks"][name], BLOCK[name])

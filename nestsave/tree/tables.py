@@ -35,7 +35,7 @@ def decode(schema_bytes: Any, nodes_bytes: Any, tensor_count: int) -> tuple[Tree
         nodes = unpack(nodes_bytes)
         state, metadata = Tree(schema, *nodes["state"]), Tree(schema, *nodes["metadata"])
         _check(state, tensor_count)
-        if (metadata.types[1:], metadata.payloads) != ([], [[]]):
+        if (metadata.types[1:], metadata.payloads) != ([], [[]]) or type(metadata.types[0]) is not int:
             _check(metadata, 0)
         require(metadata.type(0).core == MAP, "the metadata is not a map")
     return state, metadata
@@ -43,6 +43,7 @@ def decode(schema_bytes: Any, nodes_bytes: Any, tensor_count: int) -> tuple[Tree
 
 def _type(core: str, kind: str, name: str, fields: list[str], attributes: list[str]) -> Type:
     require(core in CORES and kind != REFUSED.kind, "a type has an unknown core")
+    require(type(fields) is type(attributes) is list, "a type's names are not arrays")
     names = [*fields, *attributes]
     require(all(type(text) is str for text in (kind, name, *names)), "a type has a name that is not a string")
     require(not names or core in (RECORD, BOX), "a type has fields that its core does not allow")
@@ -54,7 +55,7 @@ def _type(core: str, kind: str, name: str, fields: list[str], attributes: list[s
 def _check(tree: Tree, tensor_count: int) -> None:
     types, payloads = tree.types, tree.payloads
     require(type(types) is type(payloads) is list and len(types) == len(payloads) > 0, "the columns differ in length")
-    require(tree.type_column.max() < len(tree.schema), "a node has no known type")
+    require(set(map(type, types)) == {int} and tree.type_column.max() < len(tree.schema), "a node has no known type")
 
     plain = itertools.compress(payloads, (tree.type_column == 0).tobytes())
     require(SCALARS.issuperset(map(type, plain)), "a plain value is not a scalar")

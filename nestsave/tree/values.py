@@ -14,7 +14,7 @@ import numpy as np
 
 from nestsave import limits
 from nestsave.errors import UnsupportedTypeError
-from nestsave.packing import pack, require
+from nestsave.packing import check_payload, pack, require
 from nestsave.tensors import dtypes, libraries
 from nestsave.tree import classes, generators
 from nestsave.tree.classes import Marker
@@ -276,7 +276,10 @@ def build(origin: Type, payload: Any, imports: Collection[str] = ()) -> Any:
             value = owner and _CODECS[origin.name].decode(owner, payload)
         except _AbsentZoneError:
             value = None
-    return Opaque(origin, payload) if value is None else value
+    if value is not None:
+        return value
+    check_payload(payload)
+    return Opaque(origin, payload)
 
 
 def enum_member(cls: Any, name: str | None, value: Any) -> enum.Enum | None:

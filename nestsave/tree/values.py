@@ -236,6 +236,8 @@ def decode_key(key: Any, imports: Collection[str] = ()) -> Any:
     kind, name, payload = _within_size(key)
     require(type(kind) is type(name) is str, "a key has no type")
     value = build(Type(VALUE, kind, name), payload, imports)
+    if type(value) in (tuple, frozenset):
+        _check_nesting(value, (tuple, frozenset), limits.NESTING)
     hash(value)
     return value
 

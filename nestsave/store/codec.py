@@ -104,6 +104,17 @@ class _Decoder(threading.local):
 _DECODER = _Decoder()
 
 
+def _ends(frame: memoryview) -> bool:
+    """Whether a frame has its last block and its checksum. A streaming decoder does not tell."""
+    at = zstandard.frame_header_size(frame)
+    while at + 3 <= len(frame):
+        header = frame[at] | frame[at + 1] << 8 | frame[at + 2] << 16
+        at += 4 if header & 6 == 2 else 3 + (header >> 3)  # a run-length block has one byte
+        if header & 1:
+            return at + (frame[4] & 4) <= len(frame)  # that flag of the frame's header adds 4 bytes
+    return False
+
+
 def decode(block: Block, stored: Array, out: Array, scratch: Scratch) -> bool:
     """Fill `out`, which has the block's length. False if the stored bytes are not a frame of the declared size."""
     if block.codec == RAW:
@@ -112,7 +123,7 @@ def decode(block: Block, stored: Array, out: Array, scratch: Scratch) -> bool:
     whole = out if block.padded == block.length else scratch.take("padded", block.padded)
     target = scratch.take("planes", block.padded) if block.shuffle else whole
     try:
-        if zstandard.frame_content_size(stored.data) != block.padded:
+        if zstandard.frame_content_size(stored.data) != block.padded or not _ends(stored.data):
             return False
         if _DECODER.zstd.stream_reader(stored.data, read_size=block.stored).readinto(target.data) != block.padded:
             return False

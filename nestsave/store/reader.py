@@ -286,7 +286,8 @@ class Reader:
         numbers = range(len(self.index.blocks))
         self.each_block(numbers, lambda _, block, scratch: self.is_sound(block, scratch), threads, meter)
         self._verify_structure(threads)
-        for data in self.index.files:
+        for number, data in enumerate(self.index.files, 1):
+            self.file(number)  # no block may have led to it
             try:
                 with Reader(self._directory.join(data.name)) as own:
                     own._verify_structure(threads)

@@ -53,14 +53,17 @@ def carried(dtype: DType) -> DType:
     return _CARRIERS.get(dtype.name, dtype) if dtype.isbuiltin == 2 and dtype.isnative else dtype
 
 
-@functools.lru_cache(maxsize=256)
 def real(dtype: DType) -> DType:
     """The dtype that users see. A type that ml_dtypes lacks stays in its carrier."""
-    if _NAMES.get(dtype) not in _CARRIERS:
-        return dtype
+    name = _NAMES.get(dtype, "")
+    return _extended(name) if name in _CARRIERS else dtype
+
+
+@functools.cache
+def _extended(name: str) -> DType:
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, _NAMES[dtype], dtype))
+    return np.dtype(getattr(ml_dtypes, name, _CARRIERS[name]))
 
 
 def encode(dtype: DType, depth: int = 0) -> Any:

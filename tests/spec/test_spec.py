@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+from spec.listed import FACTS, VALID, twin
 from support import ROOT, assert_same
 
 import nestsave
@@ -60,3 +61,31 @@ def test_the_registry_has_each_kind_that_the_code_makes():
     stated = {(row[0].strip("`"), kind) for row in table for kind in names_in(row[1])}
     never_written = {("value", "refused"), ("value", "unreadable")}
     assert made - stated == never_written
+
+
+def test_the_vectors_have_each_kind_and_builtin():
+    types = {tuple(node[:3]) for name in VALID for node in twin(name)["state"]}
+    table = [(row[0].strip("`"), row[1]) for row in rows(REGISTRY) + rows(section(FORMAT, "Schema")) if len(row) > 2]
+    cores = {core for core, _ in table} - {"Core", "---"}
+    stated = {(core, kind) for core, kinds in table if core in cores for kind in names_in(kinds)}
+    assert len(cores) == 6 and stated - {entry[:2] for entry in types} == set()
+    builtins = {name for row in rows(REGISTRY) if "." in row[0] for name in names_in(row[0])}
+    assert builtins == {name for _, kind, name in types if kind == "builtin"}
+    for _, kind, names, _ in rows(section(REGISTRY, "Tensors"))[2:]:
+        found = {re.sub(":.*", ":", name) for core, own, name in types if (core, f"`{own}`") == ("tensor", kind)}
+        assert found - {""} == set(names_in(names))
+
+
+def test_the_vectors_have_each_dtype_and_unit():
+    found, text = {tensor["dtype"] for tensor in twin("valid/dtypes.nest")["tensors"]}, section(FORMAT, "Dtypes")
+    for names, *_ in rows(text)[2:]:
+        for name in names_in(re.sub(r"`\*n\*", "N`", names).replace("`*unit*`", "N")):
+            pattern = re.escape(name.replace("\\", "")).replace("N", r"\w+")
+            assert any(re.fullmatch(pattern, dtype) for dtype in found), name
+    units = names_in(re.search(r"then one of\s(.*?)\. ", text, re.DOTALL)[1])
+    assert units and {f"<M8[{unit}]" for unit in units} <= found
+
+
+def test_the_vectors_have_each_feature():
+    stated = {row[0].strip("`") for row in rows(section(FORMAT, "Features"))[2:]}
+    assert stated == {feature for name in VALID for feature in FACTS[name]["features"]}

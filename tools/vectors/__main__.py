@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from tools.vectors import handmade, invalid, manifest, saved
@@ -9,11 +10,11 @@ from tools.vectors import handmade, invalid, manifest, saved
 RECIPES = handmade.RECIPES | saved.RECIPES | invalid.RECIPES
 
 
-def main() -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.vectors", description=__doc__)
     parser.add_argument("--check", action="store_true", help="make nothing, and fail if a vector is missing")
     parser.add_argument("--vectors", type=Path, default=Path(__file__).parents[2] / "spec/vectors", metavar="FOLDER")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     for name in manifest.missing(arguments.vectors, RECIPES):
         if not arguments.check:
             manifest.add(arguments.vectors, name, RECIPES[name]())

@@ -296,8 +296,8 @@ def _dtypes() -> None:
     case = _in_section(7)
     names = {"unknown": "float24", "object": "|O", "alias": "<f4", "big-endian-byte": ">i1", "unit": "<M8[d]"}
     names |= {"no-length": "|S", "leading-zero": "|S03", "multiple-0": "<m8[0s]", "multiple-vast": "<m8[2147483648s]"}
-    for name, dtype in names.items():
-        case(f"dtype-{name}", f"The string {dtype} is no dtype.", _form(dtype))
+    for name, text in names.items():
+        case(f"dtype-{name}", f"The string {text} is no dtype.", _form(text))
     case("dtype-integer", "A dtype is an integer.", _form(4))
     case("dtype-array", "A form's own dtype is an array.", _form({"base": "uint8", "shape": [2]}))
     case("dtype-array-of-one", "A form's own dtype is an array without axes.", _form({"base": "uint8", "shape": []}))
@@ -398,6 +398,7 @@ def _data_files() -> None:
     )
     case("file-digest", "A data file has another digest than is listed.", _edited("index/files/0/2", bytes(16), _ROOT))
     case("file-missing", "A data file is not there.", named("absent.nestdata"))
+    case("file-missing-long", "A data file with a name of 300 bytes is not there.", named("x" * 300))
     case("file-header", "A data file's header does not have its digest.", beside(_flipped(120)(_DATA)))
     case("file-block", "A block in a data file is damaged.", beside(_flipped(516)(_DATA)))
     case(

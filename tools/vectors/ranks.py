@@ -32,7 +32,7 @@ def _save(directory: str, store: str, rank: int) -> None:
     distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=_SIZE)
     mesh, whole = distributed.init_device_mesh("cpu", (_SIZE,)), torch.arange(15.0).reshape(5, 3)
     placements = {"rows": Shard(0), "columns": Shard(1), "replicated": Replicate()}
-    state = {name: distribute_tensor(whole.clone(), mesh, [placement]) for name, placement in placements.items()}
+    state = {name: distribute_tensor(whole + len(name), mesh, [placement]) for name, placement in placements.items()}
     own = {"step": 7, "position": 100 * rank} | ({"last": True} if rank else {})
     nestsave.save_sharded(directory, state | own)
     distributed.destroy_process_group()

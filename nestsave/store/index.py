@@ -7,6 +7,7 @@ the *pieces* in the rows after its own, which are runs.
 import bisect
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -203,8 +204,10 @@ def gaps(taken: list[tuple[int, int]], file_length: int) -> Iterator[tuple[int, 
 def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Index:
     with parsing("/index"):
         table = unpack(data)
+        require(type(table["features"]) is list, "its features are not an array")
         if unknown := [plain(name) for name in table["features"] if name not in _FEATURES]:
             raise NestsaveError(f"the file needs features that this release lacks ({listing(unknown)}); upgrade it")
+        require(all(type(table[name]) is list for name in ("forms", "files", "pieces")), "an entry is not an array")
         blocks = np.empty(len(table["blocks"]["codec"]), BLOCK)
         for name in Block._fields:
             column = np.frombuffer(table["blocks"][name], BLOCK[name])
@@ -228,14 +231,14 @@ def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Ind
 def _form(encoded: Any, shape: list[int]) -> Form:
     form = Form(dtype := dtypes.decode(encoded), tuple(shape))
     form.check_limits()
-    require(dtype.subdtype is None, "a tensor's dtype is a subarray")
+    require(type(encoded) is str or "base" not in encoded, "a tensor's dtype is a subarray")
     require(type(shape) is list and all(type(n) is int and n >= 0 for n in shape), "a shape is not made of counts")
     require(math.prod(filter(None, shape)) * max(dtype.itemsize, 1) < _LARGEST, "a shape is impossibly large")
     return form
 
 
 def _data_file(name: str, length: int, digest: bytes) -> DataFile:
-    is_plain = name not in ("", ".", "..") and type(name) is str and not set(name) & set("/\\:\0")
+    is_plain = name not in ("", ".", "..") and type(name) is str and not re.search(r"[/\\:\0\ud800-\udfff]", name)
     require(is_plain, f"the data file {name!r} is not a plain name in the same directory")
     require(type(length) is int and 0 < length < _LARGEST and type(digest) is bytes, "a data file is ill described")
     require(len(digest) == 16, "a data file's digest is no checksum")

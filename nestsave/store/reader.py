@@ -192,6 +192,8 @@ class Reader:
         except OSError as error:
             if error.errno == errno.ELOOP:
                 raise CorruptFileError(f"its data file {name} is a symbolic link, which could lead anywhere") from None
+            if error.errno == errno.ENAMETOOLONG:
+                raise CorruptFileError(f"its data file {name} has a longer name than a file here can") from None
             raise
         if (found.length, found.digest) != (data.length, data.digest):
             file.close()
@@ -286,7 +288,8 @@ class Reader:
         numbers = range(len(self.index.blocks))
         self.each_block(numbers, lambda _, block, scratch: self.is_sound(block, scratch), threads, meter)
         self._verify_structure(threads)
-        for data in self.index.files:
+        for number, data in enumerate(self.index.files, 1):
+            self.file(number)  # no block may have led to it
             try:
                 with Reader(self._directory.join(data.name)) as own:
                     own._verify_structure(threads)

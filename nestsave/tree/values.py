@@ -14,7 +14,7 @@ import numpy as np
 
 from nestsave import limits
 from nestsave.errors import UnsupportedTypeError
-from nestsave.packing import pack, require
+from nestsave.packing import check_payload, pack, require
 from nestsave.tensors import dtypes, libraries
 from nestsave.tree import classes, generators
 from nestsave.tree.classes import Marker
@@ -236,6 +236,8 @@ def decode_key(key: Any, imports: Collection[str] = ()) -> Any:
     kind, name, payload = _within_size(key)
     require(type(kind) is type(name) is str, "a key has no type")
     value = build(Type(VALUE, kind, name), payload, imports)
+    if type(value) in (tuple, frozenset):
+        _check_nesting(value, (tuple, frozenset), limits.NESTING)
     hash(value)
     return value
 
@@ -276,7 +278,10 @@ def build(origin: Type, payload: Any, imports: Collection[str] = ()) -> Any:
             value = owner and _CODECS[origin.name].decode(owner, payload)
         except _AbsentZoneError:
             value = None
-    return Opaque(origin, payload) if value is None else value
+    if value is not None:
+        return value
+    check_payload(payload)
+    return Opaque(origin, payload)
 
 
 def enum_member(cls: Any, name: str | None, value: Any) -> enum.Enum | None:

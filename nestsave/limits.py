@@ -4,7 +4,8 @@ from nestsave.errors import LimitError
 
 NODES = 50_000_000  # in a tree, and entries in any other array of a table
 DEPTH = 1_000_000
-NESTING = 16  # of tuples inside one key, and of structures inside one dtype
+NESTING = 16  # of structures and arrays in one dtype
+KEY_NESTING = 32  # of arrays and maps in one encoded key. A tuple takes two
 KEY_BYTES = 1 << 16  # of a key that is no plain value, encoded
 DIMENSIONS = 64
 TABLE_BYTES = 1 << 30  # each of /schema, /nodes (which has the metadata) and /index

@@ -59,7 +59,11 @@ def unpack(data: Any) -> Any:
     del walker
     try:
         return msgpack.unpackb(
-            data, ext_hook=_unpack_integer, unicode_errors="surrogatepass", max_array_len=limits.NODES
+            data,
+            ext_hook=_unpack_integer,
+            object_pairs_hook=_unpack_map,
+            unicode_errors="surrogatepass",
+            max_array_len=limits.NODES,
         )
     except ValueError as error:
         if "max_array_len" in str(error):
@@ -68,13 +72,12 @@ def unpack(data: Any) -> Any:
 
 
 def check_payload(value: Any) -> None:
-    """Refuse what msgpack reads unasked, and the format does not allow."""
+    """Refuse timestamps, which msgpack reads unasked."""
     pending = [value]
     while pending:
         value = pending.pop()
         require(type(value) is not msgpack.Timestamp, "unknown extension type -1")
         if type(value) is dict:
-            require(all(type(name) is str for name in value), "the name of an entry is not a string")
             pending += value.values()
         elif type(value) is list:
             pending += value
@@ -86,7 +89,15 @@ def _pack_integer(value: int) -> Any:
 
 def _unpack_integer(code: int, data: bytes) -> int:
     require(code == _BIG_INTEGER, f"unknown extension type {code}")
-    return int.from_bytes(data, "big", signed=True)
+    value = int.from_bytes(data, "big", signed=True)
+    require(not -(1 << 63) <= value < 1 << 64, "a small integer has the extension type of a large one")
+    return value
+
+
+def _unpack_map(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    entries = {name: value for name, value in pairs if type(name) is str}
+    require(len(entries) == len(pairs), "the name of an entry is repeated, or is not a string")
+    return entries
 
 
 def require(condition: object, problem: str) -> None:

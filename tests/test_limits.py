@@ -51,7 +51,7 @@ def nested(wrap, depth):
         ("state = [[0.5] * 10_000] * 10_000", "", "number of nodes"),
         (f"state = [None] * {limits.NODES + 1}", "", "number of nodes"),
         (nested("[state]", limits.DEPTH + 1), "", "depth of the tree"),
-        (nested("(state,)", limits.NESTING + 1) + "\nstate = {state: 1}", "", "nesting of a key"),
+        (nested("(state,)", limits.KEY_NESTING // 2 + 1) + "\nstate = {state: 1}", "", "nesting of a key"),
         (
             nested("[('a', state or 'u1')]", limits.NESTING + 1) + "\nstate = {'x': np.zeros(1, state)}",
             "",

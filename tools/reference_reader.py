@@ -105,12 +105,21 @@ def check_rest(data: bytes, tables: list[Span], blocks: list[Row]) -> None:
 
 def big_integer(code: int, data: bytes) -> int:
     need(code == 1, "the only extension type is 1")
-    return int.from_bytes(data, "big", signed=True)
+    value = int.from_bytes(data, "big", signed=True)
+    need(not -(1 << 63) <= value < 1 << 64, "extension type 1 must hold an integer that MessagePack's own cannot")
+    return value
+
+
+def entries(pairs: list[Any]) -> dict[str, Any]:
+    need(all(type(name) is str for name, _ in pairs), "the keys of a MessagePack map must be strings")
+    need(len(dict(pairs)) == len(pairs), "a MessagePack map must not repeat a key")
+    return dict(pairs)
 
 
 def unpack(data: bytes, span: Span) -> Any:
     try:
-        table = msgpack.unpackb(data[span[0] : span[1]], ext_hook=big_integer, unicode_errors="surrogatepass")
+        hooks = {"ext_hook": big_integer, "object_pairs_hook": entries}
+        table = msgpack.unpackb(data[span[0] : span[1]], **hooks, unicode_errors="surrogatepass")
     except ValueError as error:
         raise Refused(f"a table must be one MessagePack value ({type(error).__name__})") from error
     pending = [(table, 1)]
@@ -121,7 +130,6 @@ def unpack(data: bytes, span: Span) -> Any:
             need(type(value) in (list, dict), "the only extension type is 1")
             need(depth <= 128, "limit: nesting of MessagePack values")
             need(len(value) <= 50_000_000, "limit: entries in an array")
-            need(type(value) is list or is_array_of(list(value), str), "the keys of a MessagePack map must be strings")
             pending += [(inner, depth + 1) for inner in (value if type(value) is list else value.values())]
     return table
 
@@ -141,9 +149,9 @@ def check_schema(schema: Any) -> None:
         need(core != "box" or fields, "a box must have a field")
 
 
-def nesting(key: Any) -> int:
-    nests = is_array(key, str, str, list) and key[1] in ("builtins.tuple", "builtins.frozenset")
-    return 1 + max(map(nesting, key[2]), default=0) if nests else 0
+def nesting(value: Any) -> int:
+    value = list(value.values()) if type(value) is dict else value
+    return 1 + max(map(nesting, value), default=0) if type(value) is list else 0
 
 
 def check_keys(keys: Any) -> None:
@@ -153,7 +161,7 @@ def check_keys(keys: Any) -> None:
     for key in keys:
         if type(key) not in PLAIN:
             need(is_array(key, str, str, object), "a key must be a plain value or [kind, name, payload]")
-            need(nesting(key) <= 16, "limit: nesting in a key")
+            need(nesting(key) <= 32, "limit: nesting in a key")
             need(len(msgpack.packb(key, default=pack_big, unicode_errors="surrogatepass")) <= 65536, "limit: key size")
 
 
@@ -288,9 +296,9 @@ def decode(block: Row, data: bytes) -> bytes:
         try:
             declared = zstandard.get_frame_parameters(content).content_size
             need(declared == block["padded"], "a frame must declare padded as its content size")
-            content = zstandard.ZstdDecompressor().decompress(content)
+            content = zstandard.ZstdDecompressor().decompress(content, allow_extra_data=False)
         except zstandard.ZstdError as error:
-            raise Refused(f"a block must begin with a Zstandard frame ({error})") from error
+            raise Refused(f"a block must be one Zstandard frame ({error})") from error
     if width := block["shuffle"]:
         decoded, n = bytearray(len(content)), len(content) // width
         for j in range(width):
@@ -305,10 +313,7 @@ def read_data_files(files: list[Any], directory: Path) -> list[bytes]:
     need(len({file[0] for file in files}) == len(files), "a data file must not be listed twice")
     contents = []
     for name, length, digest in files:
-        need(
-            name not in ("", ".", "..") and not re.search(r"[/\\:\0\ud800-\udfff]", name),
-            "a data file's name must be plain",
-        )
+        need(re.fullmatch(r"[A-Za-z0-9._-]{1,255}", name) and name[0] != ".", "a data file's name must be plain")
         try:
             path = directory / name
             need(path.is_file() and not path.is_symlink(), f"the data file {name!r} is missing, or no ordinary file")

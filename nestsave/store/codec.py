@@ -105,13 +105,13 @@ _DECODER = _Decoder()
 
 
 def _ends(frame: memoryview) -> bool:
-    """Whether a frame has its last block and its checksum. A streaming decoder does not tell."""
+    """Whether a frame ends where these bytes do. A streaming decoder does not tell."""
     at = zstandard.frame_header_size(frame)
     while at + 3 <= len(frame):
         header = frame[at] | frame[at + 1] << 8 | frame[at + 2] << 16
         at += 4 if header & 6 == 2 else 3 + (header >> 3)  # a run-length block has one byte
         if header & 1:
-            return at + (frame[4] & 4) <= len(frame)  # that flag of the frame's header adds 4 bytes
+            return at + (frame[4] & 4) == len(frame)  # that flag of the frame's header adds 4 bytes
     return False
 
 

@@ -238,7 +238,7 @@ def _form(encoded: Any, shape: list[int]) -> Form:
 
 
 def _data_file(name: str, length: int, digest: bytes) -> DataFile:
-    is_plain = name not in ("", ".", "..") and type(name) is str and not re.search(r"[/\\:\0\ud800-\udfff]", name)
+    is_plain = type(name) is str and re.fullmatch(r"[\w-][\w.-]{0,254}", name, re.ASCII)
     require(is_plain, f"the data file {name!r} is not a plain name in the same directory")
     require(type(length) is int and 0 < length < _LARGEST and type(digest) is bytes, "a data file is ill described")
     require(len(digest) == 16, "a data file's digest is no checksum")

@@ -192,8 +192,6 @@ class Reader:
         except OSError as error:
             if error.errno == errno.ELOOP:
                 raise CorruptFileError(f"its data file {name} is a symbolic link, which could lead anywhere") from None
-            if error.errno == errno.ENAMETOOLONG:
-                raise CorruptFileError(f"its data file {name} has a longer name than a file here can") from None
             raise
         if (found.length, found.digest) != (data.length, data.digest):
             file.close()

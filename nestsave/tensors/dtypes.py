@@ -105,9 +105,8 @@ def decode(form: Any, depth: int = 0) -> DType:
             raise ValueError("an array's shape is not made of counts")
         return np.dtype((decode(form["base"], depth + 1), tuple(shape)))
     fields = form["fields"]
-    if (type(fields), type(form["size"]), type(form["aligned"])) != (list, int, bool) or not all(
-        map(_is_field, fields)
-    ):
+    entry_types = (type(fields), type(form["size"]), type(form["aligned"]))
+    if entry_types != (list, int, bool) or not all(map(_is_field, fields)):
         raise ValueError("a structure is ill described")
     layout: Any = {
         "names": [field[0] for field in fields],

@@ -208,18 +208,19 @@ def encode_key(key: Any) -> Any:
     if type(key) in SCALARS:
         return key
     if type(key) in (tuple, frozenset):
-        _check_nesting(key, (tuple, frozenset), limits.NESTING)
+        _check_nesting(key, (tuple, frozenset))  # before the recursion below
     split = splitter(type(key))
     parts = split(key) if split else of_class(key)
     if parts is None or parts.type.name in GENERATORS:
         raise UnsupportedTypeError(
             f"it has a key or member of type {type(key).__qualname__}; use built-in values, enums or tuples of them"
         )
-    return _within_size([parts.type.kind, parts.type.name, parts.payload])
+    return _within_limits([parts.type.kind, parts.type.name, parts.payload])
 
 
-def _within_size(key: list[Any]) -> list[Any]:
-    """Building and hashing some values, such as a fraction, takes time that grows faster than their size."""
+def _within_limits(key: list[Any]) -> list[Any]:
+    _check_nesting(key, (list, dict))
+    # Building and hashing some values, such as a fraction, takes time that grows faster than their size.
     limits.check("the size of a key that is no plain value", len(pack(key)), limits.KEY_BYTES)
     return key
 
@@ -232,12 +233,9 @@ def encode_keys(mapping: Any) -> list[Any]:
 def decode_key(key: Any, imports: Collection[str] = ()) -> Any:
     if type(key) in SCALARS:
         return key
-    _check_nesting(key, (list,), 2 * limits.NESTING + 4)
-    kind, name, payload = _within_size(key)
+    kind, name, payload = _within_limits(key)
     require(type(kind) is type(name) is str, "a key has no type")
     value = build(Type(VALUE, kind, name), payload, imports)
-    if type(value) in (tuple, frozenset):
-        _check_nesting(value, (tuple, frozenset), limits.NESTING)
     hash(value)
     return value
 
@@ -246,11 +244,11 @@ def decode_keys(keys: list[Any], imports: Collection[str] = ()) -> list[Any]:
     return keys if SCALARS.issuperset(map(type, keys)) else [decode_key(key, imports) for key in keys]
 
 
-def _check_nesting(key: Any, nests: tuple[type, ...], limit: int) -> None:
-    level, depth = [key], 0
-    while level := [inner for outer in level for inner in outer if type(inner) in nests]:
+def _check_nesting(key: Any, nests: tuple[type, ...]) -> None:
+    level, depth = [key], 1
+    while level := [x for each in level for x in (each.values() if type(each) is dict else each) if type(x) in nests]:
         depth += 1
-        limits.check("the nesting of a key", depth + 1, limit)
+        limits.check_running("the nesting of a key, in which a tuple counts twice,", depth, limits.KEY_NESTING)
 
 
 def module(name: str, imports: Collection[str]) -> Any:

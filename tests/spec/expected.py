@@ -393,7 +393,7 @@ STATES = {
     **dict.fromkeys(("padded-blocks", "data-files/root"), lambda _: pair()),
     "unknown-entries": lambda _: pair() | {"b": np.array([(-1,), (-2,)], [("x", "i2")])},
     "unknown-kinds": unknown_kinds,
-    **dict.fromkeys(("widest-messagepack", "extension-integers"), lambda _: mixed()),
+    "widest-messagepack": lambda _: mixed(),
     "binary32": lambda _: {0.25: np.float32([1.5, -0.0, INF, 1e-45, 0.1]).tolist()},
     "zstd-widths": lambda _: np.array(([*range(16)] * 15 + [*b"end"]) * 5, np.uint8),
     "zstd-run-lengths": lambda _: np.zeros(1 << 20, np.uint8),
@@ -427,6 +427,6 @@ def _history(number):
 
 METADATA = {
     "numbers": {"run": "first", "loss": [0.5, 0.25], 3: {"nested": (None, b"x")}},
-    **{name: {"note": "é"} for name in ("widest-messagepack", "extension-integers")},
+    "widest-messagepack": {"note": "é"},
     **{f"history/step-0000000{number}": _history(number) for number in (1, 2, 3)},
 }

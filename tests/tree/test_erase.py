@@ -101,7 +101,7 @@ def test_writer_and_reader_share_their_limits(path, monkeypatch, limit):
 
 def test_deep_key_is_refused(path):
     key = ()
-    for _ in range(limits.NESTING - 1):
+    for _ in range(limits.KEY_NESTING // 2 - 1):
         key = (key,)
     nestsave.save(path, {key: 1})
     assert nestsave.load(path) == {key: 1}

@@ -263,12 +263,6 @@ def widest_messagepack() -> Draft:
 
 
 @_recipe
-def extension_integers() -> Draft:
-    """Each integer, even a position or a count, has extension type 1 with spare bytes. Zero has no bytes."""
-    return replace(_MIXED, style="extension")
-
-
-@_recipe
 def binary32() -> Draft:
     """Floats in four bytes, as values and as a key."""
     floats = [Binary32(number) for number in (1.5, -0.0, math.inf, 2.0**-149, 13421773 / 2**27)]

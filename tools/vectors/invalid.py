@@ -175,6 +175,8 @@ def _tables() -> None:
     )
     case("unused-byte", "A value starts with C1, which MessagePack never uses.", holding(b"\xc1"))
     case("extension-type", "A payload has extension type 2.", holding(b"\xd4\x02\x00"))
+    case("extension-small", "Extension type 1 holds 5, which MessagePack's integers can.", holding(b"\xd4\x01\x05"))
+    case("entry-twice", "A MessagePack map has one key twice.", holding(b"\x82\xa1a\x01\xa1a\x02"))
     case("timestamp", "A payload has extension type -1, MessagePack's timestamp.", holding(b"\xd6\xff\0\0\0\0"))
     case("string-not-utf8", "A string has the byte FF.", _tree(plain(Raw(b"\xa1\xff"))))
     case("string-overlong", "A string has U+0000 in two bytes.", _tree(plain(Raw(b"\xa2\xc0\x80"))))
@@ -354,6 +356,7 @@ def _zstd() -> None:
         "The frame has all its content, but no last block.",
         framed(frame_of_zeros(64, [64, 0])[:-4], zeros),
     )
+    case("zstd-bytes-after", "The stored bytes go on after the frame.", framed(good["data"] + b"\0"))
     case("zstd-frame-checksum", "The frame's own checksum is wrong.", framed(_flipped(-1)(checked)))
     case("shuffle-width", "A block's shuffle is 32.", _blocks(zstd_block(_RAW, 32)))
     case("shuffle-1", "A block's shuffle is 1.", _blocks(zstd_block(_RAW, 1)))
@@ -388,6 +391,9 @@ def _data_files() -> None:
         "A data file's name has a slash, and leads to the right file.",
         _edited("index/files/0/0", f"./{_NAME}", _ROOT),
     )
+    for label, name in (("space", "a b"), ("hidden", ".blocks")):
+        there = replace(named(name), beside={name: _DATA})
+        case(f"file-name-{label}", f"A data file's name is {name!a}, and it is there.", there)
     case("file-name-bytes", "A data file's name is bytes.", _edited("index/files/0/0", _NAME.encode(), _ROOT))
     case("file-twice", "A data file is listed twice.", _edited("index/files", lambda files: files * 2, _ROOT))
     case("file-entry-short", "A data file's entry has no digest.", _edited("index/files/0/2", ABSENT, _ROOT))
@@ -398,7 +404,7 @@ def _data_files() -> None:
     )
     case("file-digest", "A data file has another digest than is listed.", _edited("index/files/0/2", bytes(16), _ROOT))
     case("file-missing", "A data file is not there.", named("absent.nestdata"))
-    case("file-missing-long", "A data file with a name of 300 bytes is not there.", named("x" * 300))
+    case("file-name-long", "A data file's name has 256 letters.", named("x" * 256))
     case("file-header", "A data file's header does not have its digest.", beside(_flipped(120)(_DATA)))
     case("file-block", "A block in a data file is damaged.", beside(_flipped(516)(_DATA)))
     case(

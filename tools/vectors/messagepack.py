@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgpack
 
-# "widest" gives every length 32 bits and every integer 64. "extension" gives every integer extension type 1.
-Style = Literal["shortest", "widest", "extension"]
+# "widest" gives every length 32 bits and every integer 64.
+Style = Literal["shortest", "widest"]
 
 
 class Raw(NamedTuple):
@@ -39,8 +39,8 @@ def pack(value: Any, style: Style = "shortest") -> bytes:
             return struct.pack(">BI", 0xDB if isinstance(value, str) else 0xC6, len(data)) + data
         case bool():
             pass
-        case int() if style == "extension" or not -(2**63) <= value < 2**64:
-            length = value and value.bit_length() // 8 + (1 if style == "shortest" else 3)
+        case int() if not -(2**63) <= value < 2**64:
+            length = value.bit_length() // 8 + (1 if style == "shortest" else 3)
             return msgpack.packb(msgpack.ExtType(1, value.to_bytes(length, "big", signed=True)))
         case int() if style == "widest" and value < 2**63:
             return struct.pack(">Bq", 0xD3, value)

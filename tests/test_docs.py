@@ -1,10 +1,14 @@
+import inspect
 import re
 import shlex
 
 import pytest
 from support import ROOT, run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/*.md"))]
+import nestsave
+from nestsave.cli import main
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("spec/**/*.md"))]
 
 
 def program(page):
@@ -33,3 +37,26 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_api_reference_has_each_public_name_with_its_signature():
+    stated = dict(re.findall(r"^\| `(\w+)(\(.*?\))?` \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
+    assert sorted(stated) == sorted(nestsave.__all__)
+    for name, text in stated.items():
+        if text or name.islower():
+            parameters = inspect.signature(getattr(nestsave, name)).parameters.values()
+            bare = inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
+            assert text == str(bare)
+
+
+def test_the_command_reference_has_each_option():
+    page = (ROOT / "docs/cli.md").read_text()
+    for name, command in main.commands.items():
+        assert f"\n## {name}\n" in page
+        flags = {(option.secondary_opts or option.opts)[-1] for option in command.params if option.opts[0][0] == "-"}
+        assert flags - set(re.findall(r"--[\w-]+", page)) == set()
+
+
+def test_the_readme_lists_each_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []

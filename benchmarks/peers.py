@@ -149,6 +149,11 @@ def _cloned(path: Path) -> State:
     return {name: tensor.clone() for name, tensor in safetensors.torch.load_file(path).items()}
 
 
+def _copied(path: Path) -> State:
+    """Only the torch reader gives views of the mapped file, and only NumPy asks for huge pages to copy them to."""
+    return {name: array.copy() for name, array in as_numpy(safetensors.torch.load_file(path)).items()}
+
+
 def _direct(path: Path, flags: int, length: int, move: Callable[[int, list[Any], int], int]) -> None:
     """The disk's own rate: direct I/O on eight threads, with one buffer each and no other work."""
     descriptor, piece = os.open(path, flags | os.O_DIRECT), 4 << 20
@@ -191,6 +196,7 @@ FORMATS: dict[str, Callable[[], Format]] = {
         lambda path, state: safetensors.numpy.save_file(state, path),
         lambda path: safetensors.numpy.load_file(path, backend="pread"),
     ),
+    "safetensors.numpy mmap": lambda: Format(lambda path, state: safetensors.numpy.save_file(state, path), _copied),
     "torch.save": lambda: Format(_save_torch, torch.load),
     "h5py": lambda: Format(_save_h5py, _load_h5py),
     "pickle": lambda: Format(_save_pickle, _load_pickle),

@@ -21,6 +21,11 @@ _HAVE_CHECKSUMS = ("np.savez",)
 _CROWDED = 2 << 30  # files this large push each other out of the page cache
 
 
+def written_by(name: str) -> str:
+    """Some formats differ from another only in how they load."""
+    return name.removesuffix(" pread").removesuffix(" mmap")
+
+
 def _contiguous(state: State, name: str) -> State:
     """safetensors takes only tensors in C order."""
     if name.startswith("safetensors.numpy"):
@@ -79,6 +84,7 @@ class Case:
 
     def file(self, name: str) -> Path:
         """The input as a format saves it, in the page cache."""
+        name = written_by(name)
         path = self.directory / name
         if name not in self._digests:
             guarantees.synced(path, functools.partial(self.format(name).save, state=self.state))
@@ -88,7 +94,7 @@ class Case:
 
     def digest(self, name: str) -> str:
         self.file(name)
-        return self._digests[name]
+        return self._digests[written_by(name)]
 
     def reader(self, name: str, read: Callable[[Path], Any], label: str = "", **options: Any) -> Contender:
         """A contender that reads all of a format's file, and by default returns the input."""

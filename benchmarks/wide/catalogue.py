@@ -48,11 +48,11 @@ _IN_PROCESS = tuple(job for job in JOBS if not job.startswith("CLI"))
 _JAX = (*_BASIC, "load like", "load select", "save_async, blocked", "ravel", "unravel", "zeros_like")
 _MUTABLE = (*_JAX, "mmap load", "load_into")
 
-_PREAD = "safetensors.numpy pread"
+_READERS = ("safetensors.numpy pread", "safetensors.numpy mmap")
 _PEERS = {
-    "numpy": (SAFETENSORS, _PREAD, "pickle", "h5py", "np.savez"),
-    "torch": ("safetensors", "safetensors pread", "torch.save", "pickle", "h5py"),
-    "jax": (SAFETENSORS, _PREAD, "pickle", "h5py", "Flax msgpack", "Orbax"),
+    "numpy": (SAFETENSORS, *_READERS, "pickle", "h5py", "np.savez"),
+    "torch": ("safetensors", "safetensors pread", *_READERS, "torch.save", "pickle", "h5py"),
+    "jax": (SAFETENSORS, *_READERS, "pickle", "h5py", "Flax msgpack", "Orbax"),
 }
 # The others take several times as long for each tensor.
 _FOR_MANY = {
@@ -61,8 +61,8 @@ _FOR_MANY = {
     "jax": (SAFETENSORS, "pickle", "Flax msgpack"),
 }
 _FOR_LARGE = {
-    "numpy": (SAFETENSORS, _PREAD, "pickle", "h5py"),
-    "torch": ("safetensors", "safetensors pread", "pickle", "h5py"),
+    "numpy": (SAFETENSORS, *_READERS, "pickle", "h5py"),
+    "torch": ("safetensors", "safetensors pread", *_READERS, "pickle", "h5py"),
 }
 _FOR_STRIDED = {"numpy": (SAFETENSORS, "pickle", "np.savez"), "torch": ("safetensors", "torch.save", "pickle")}
 
@@ -104,7 +104,7 @@ INPUTS = (
         (2,),
         {"jax": (*_BASIC, "load like")},
         _PEERS,
-        True,
+        is_pytree=True,
     ),
     Input("one tensor of {:,} MB", states.one_tensor, (500, 5000), (5, 50), _basic("numpy"), _FOR_LARGE),
     Input(

@@ -43,6 +43,10 @@ def _row(
                 for name in sorted(choose(file.keys))
             }
 
+    def from_mapping(path: Any) -> State:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name).numpy()[rows or ...].copy() for name in sorted(choose(file.keys))}
+
     def from_h5py(path: Any) -> State:
         with h5py.File(path) as file:
             return {name: file[name][rows or ...] for name in sorted(choose(file.keys))}
@@ -64,6 +68,7 @@ def _row(
     return [
         Contender(OURS, lambda: case.ready(ours(path)), check=check, path=path),
         peer(SAFETENSORS, from_safetensors),
+        peer("safetensors.numpy mmap", from_mapping),
         peer("h5py", from_h5py),
     ]
 

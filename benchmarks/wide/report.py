@@ -13,7 +13,8 @@ A ratio is the peer's time over nestsave's, so under 1 is a loss. **Bold** marks
 load. Growth is nestsave's time over its time on a tenth of the input, with the peer's in brackets. Memory is the peak
 above the start of the call, with its result and mapped pages; for a command it is the whole process. Memory and file
 size are nestsave's, then the same-work peer's. Reads are from a warm cache. † runs code from the file. A baseline
-stands in where no peer does the job or can hold the input."""
+stands in where no peer does the job or can hold the input. A model's percentage is a sample of its tensors, or
+copies of them."""
 
 
 def ratio(row: Row, peer: str = "same_work") -> float:

@@ -13,7 +13,7 @@ import nestsave
 from benchmarks.harness import OURS
 from benchmarks.peers import State, as_numpy
 from benchmarks.wide import guarantees, states
-from benchmarks.wide.case import Case
+from benchmarks.wide.case import Case, written_by
 from benchmarks.wide.race import Contender
 
 SAFETENSORS = "safetensors.numpy"
@@ -21,7 +21,7 @@ SAFETENSORS = "safetensors.numpy"
 
 def _saves(case: Case, names: Iterable[str]) -> list[Contender]:
     """What these write is checked by the row that loads it."""
-    names = [name for name in names if not name.endswith("pread")]  # those differ only in how they load
+    names = dict.fromkeys(map(written_by, names))
     return [case.writer(name, functools.partial(case.format(name).save, state=case.state)) for name in names]
 
 

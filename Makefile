@@ -14,6 +14,7 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# SUITES="wide --quick" runs the wide benchmark.
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks $(SUITES)
 

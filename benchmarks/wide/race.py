@@ -108,7 +108,10 @@ def race(contenders: list[Contender], repeats: int) -> dict[str, Any]:
         for runner in rotated([ours, *plain, *same], turn):
             if len(runner.seconds) <= turn:
                 runner.run()
-        plain, same = _within(plain, 1.15, 0.001), _within(same, 1.15, 0.001)
+        plain = _within(plain, 1.15, 0.001)
+        # One slow run must not put out the same work of a peer that leads as it is.
+        kept = {runner.contender.name for runner in (*plain, *_within(same, 1.15, 0.001))}
+        same = [runner for runner in same if runner.contender.name in kept]
     return {
         OURS: ours.figures(),
         "as_is": min(plain, key=lambda runner: runner.median).figures(),

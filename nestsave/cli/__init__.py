@@ -1,5 +1,7 @@
 """The `nestsave` command."""
 
+import gc
+
 import click
 
 from nestsave.cli.command import version
@@ -22,3 +24,4 @@ Examples:
 @version
 def main() -> None:
     """Inspect, convert, compare and verify checkpoints."""
+    gc.freeze()  # searching the imported modules for cycles, now and at exit, would be a tenth of a short command

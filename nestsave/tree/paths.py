@@ -70,11 +70,15 @@ class Paths:
 
     def entries(self, node: int, *, details: bool = True) -> list[tuple[Any, int]]:
         """The steps that lead on from a node, through any boxes: its contents, then the boxes' `details`."""
+        return list(zip(*self._columns(node, details)))
+
+    def _columns(self, node: int, details: bool = True) -> tuple[list[Any], list[int]]:
         content = self.tree.content(node)
-        found = list(zip(self.steps(content), self.tree.children(content)))
+        steps, children = list(self.steps(content)), self.tree.children(content)
         for box in range(content - 1, node - 1, -1) if details else ():
-            found += list(zip(self.steps(box), self.tree.children(box)))[1:]
-        return found
+            steps += self.steps(box)[1:]
+            children += self.tree.children(box)[1:]
+        return steps, children
 
     def of(self, node: int, deepest: int | None = None, root: int = 0) -> tuple[Any, ...] | None:
         """A node's exact path, or None if it has more steps than `deepest`."""
@@ -140,8 +144,11 @@ class Paths:
     def _names(self, node: int) -> dict[str, int]:
         if node not in self._named:
             # Where two steps read alike, a string wins, and then the earlier.
-            entries = sorted(self.entries(node), key=lambda entry: type(entry[0]) is not str)
-            self._named[node] = {text(step): child for step, child in reversed(entries)}
+            steps, children = self._columns(node)
+            if not {str}.issuperset(map(type, steps)):
+                entries = sorted(zip(steps, children), key=lambda entry: type(entry[0]) is not str)
+                steps, children = [text(step) for step, _ in entries], [child for _, child in entries]
+            self._named[node] = dict(zip(reversed(steps), reversed(children)))
         return self._named[node]
 
     def _follow(self, path: str, root: int = 0) -> tuple[int | None, int, str]:
@@ -164,5 +171,5 @@ class Paths:
 
     def _has_slashes(self, node: int) -> bool:
         if node not in self._slashed:
-            self._slashed[node] = any("/" in name for name in self._names(node))
+            self._slashed[node] = "/" in "".join(self._names(node))
         return self._slashed[node]

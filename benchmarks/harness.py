@@ -104,7 +104,12 @@ def delete(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def remove(path: Path) -> None:
+def remove(path: Path, *, forget: bool = True) -> None:
+    """Ready for a save. With `forget`, nestsave has to lay its file out as if for the first time."""
+    if forget:
+        from nestsave.store import layout  # the scripts of peers import this module, and must not pay for that
+
+        layout.whole.cache_clear()
     """Delete, and leave the disk with nothing to do."""
     delete(path)
     os.sync()

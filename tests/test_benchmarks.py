@@ -23,7 +23,7 @@ def _unfreeze():
 def test_toy_rows_give_a_table_and_a_chart(tmp_path):
     rows = list(running.measure(Bench(tmp_path, 1), "toy.*numpy|toy of 20 .*torch", quick=True))
     results = json.loads(json.dumps({"rates": {}, "rows": rows}))
-    assert [row.get("error") for row in rows] == [None] * 6
+    assert [row.get("error") for row in rows] == [None] * 9
     assert all(row["name"] in table(results, results) for row in rows)
     assert ElementTree.fromstring(chart(results)).tag.endswith("svg")
 

@@ -106,14 +106,16 @@ class Case:
             options.setdefault("before", lambda: guarantees.checksum(path))
         return Contender(label or name, run, same_work, path=path, **{"check": self.equals} | options)
 
-    def writer(self, name: str, write: Callable[[Path], object], suffix: str = "", **options: Any) -> Contender:
-        """A contender that writes durably to a path where nothing is."""
+    def writer(
+        self, name: str, write: Callable[[Path], object], suffix: str = "", again: bool = False, **options: Any
+    ) -> Contender:
+        """A contender that writes durably to a path where nothing is. Unless `again`, it has not saved this before."""
         path = self.output(suffix)
         run, same_work = functools.partial(write, path), None
         if not name.startswith(OURS):
             run = functools.partial(guarantees.synced, path, write)
             same_work = functools.partial(guarantees.committed, path, write, has_checksum=name in _HAVE_CHECKSUMS)
-        return Contender(name, run, same_work, before=lambda: remove(path), path=path, **options)
+        return Contender(name, run, same_work, before=lambda: remove(path, forget=not again), path=path, **options)
 
     def output(self, suffix: str = "") -> Path:
         return self.directory / f"output{suffix}"

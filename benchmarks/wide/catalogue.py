@@ -13,6 +13,7 @@ from benchmarks.wide.whole import SAFETENSORS
 
 JOBS = {
     "save": whole.save,
+    "save again": whole.save_again,
     "load": whole.load,
     "compressed save": whole.compressed_save,
     "compressed load": whole.compressed_load,
@@ -85,17 +86,22 @@ def _basic(*libraries: str) -> dict[str, tuple[str, ...]]:
     return dict.fromkeys(libraries, _BASIC)
 
 
+def _repeated(*libraries: str) -> dict[str, tuple[str, ...]]:
+    """For inputs with enough named tensors for their layout to matter."""
+    return dict.fromkeys(libraries, (*_BASIC, "save again"))
+
+
 def _model(name: str, full: tuple[int, ...], quick: tuple[int, ...], jobs: Any, peers: Any = _PEERS) -> Input:
     return Input(name + " {:,}%", partial(states.model, name), full, quick, jobs, peers)
 
 
 _TINY = "{:,} tiny tensors"
 INPUTS = (
-    Input("toy of {:,} tensors", states.toy, (20, 200), (20, 200), _basic(*_PEERS), _PEERS),
+    Input("toy of {:,} tensors", states.toy, (20, 200), (20, 200), _repeated(*_PEERS), _PEERS),
     _model("MiniLM", (100,), (100,), {"torch": _ALL}),
     _model("MiniLM", (100,), (20,), {"numpy": _MUTABLE, "jax": _JAX}),
     _model("MiniLM", (1000,), (), _basic("torch"), _FOR_LARGE),
-    _model("whisper-tiny", (100,), (9,), _basic("torch", "jax")),
+    _model("whisper-tiny", (100,), (9,), _repeated("torch", "jax")),
     _model("flan-t5-small", (100,), (9,), _basic("torch", "numpy")),
     Input(
         "Optax state of {:,} blocks",
@@ -116,7 +122,7 @@ INPUTS = (
         _FOR_STRIDED,
         is_strided=True,
     ),
-    Input("{:,} tensors of 100 KB", states.medium, (1000, 10_000), (50, 500), _basic("torch"), _FOR_LARGE),
+    Input("{:,} tensors of 100 KB", states.medium, (1000, 10_000), (50, 500), _repeated("torch"), _FOR_LARGE),
     Input(
         _TINY,
         models.tiny,

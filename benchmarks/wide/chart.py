@@ -3,11 +3,11 @@
 import math
 from html import escape
 
-from benchmarks.harness import OURS
-from benchmarks.wide.report import FLOOR_SECONDS, Row, ranked, ratio
+from benchmarks.wide.report import Row, is_timed, ratio
 
 _BARS = 25
 _WIDTH, _LEFT, _RIGHT, _TOP, _PITCH = 820, 370, 760, 66, 18
+_KEY = "Bar: a peer that runs no code, made to checksum and commit. Ring: any peer, even pickle, with only fsync."
 _INK, _WIN, _LOSS = "#768390", "#2f81f7", "#db6d28"
 
 
@@ -17,30 +17,30 @@ def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
 
 def chart(results: Row) -> str:
     """Rows at even steps of rank, from the best to the worst, so that nobody chooses which are shown."""
-    rows = ranked(results["rows"])[::-1]
-    rows = [row for row in rows if max(row[OURS]["seconds"], row["same_work"]["seconds"]) > FLOOR_SECONDS] or rows
+    rows = sorted((row for row in results["rows"] if row.get("safe")), key=lambda row: -ratio(row, "safe"))
+    rows = list(filter(is_timed, rows)) or rows
     shown = [rows[rank] for rank in sorted({round(bar * (len(rows) - 1) / (_BARS - 1)) for bar in range(_BARS)})]
-    powers = [math.log2(ratio(row, peer)) for row in shown for peer in ("same_work", "as_is")]
+    powers = [math.log2(ratio(row, peer)) for row in shown for peer in ("safe", "as_is")]
     low, high = math.floor(min(*powers, -1)), math.ceil(max(*powers, 1))
     bottom = _TOP + len(shown) * _PITCH
 
     def place(value: float) -> float:
         return round(_LEFT + (math.log2(value) - low) / (high - low) * (_RIGHT - _LEFT), 1)
 
-    wins = sum(ratio(row) >= 1 for row in rows)
+    wins = sum(ratio(row, "safe") >= 1 for row in rows)
     parts = [
-        f'<g font-size="14" font-weight="bold">{_text(8, 18, "Speed against the fastest peer or baseline")}</g>',
+        f'<g font-size="14" font-weight="bold">{_text(8, 18, "Speed against the fastest peer")}</g>',
         _text(
             8, 36, f"Faster in {wins} of {len(rows)} rows over 10 ms. Shown: {len(shown)}, evenly from best to worst."
         ),
-        _text(8, 52, "Bar: the peer also checksums and commits atomically. Ring: the peer as it is, with fsync."),
+        _text(8, 52, _KEY),
     ]
     for power in range(low, high + 1):
         x = place(2**power)
         parts.append(f'<path d="M{x} {_TOP}V{bottom}" stroke="{_INK}" opacity="{0.25 if power else 1}"/>')
         parts.append(_text(x, bottom + 15, f"{2**power}×" if power >= 0 else f"1/{2**-power}", "middle"))
     for number, row in enumerate(shown):
-        y, value = _TOP + number * _PITCH + _PITCH // 2, ratio(row)
+        y, value = _TOP + number * _PITCH + _PITCH // 2, ratio(row, "safe")
         parts += [
             _text(_LEFT - 10, y + 4, row["name"], "end"),
             f'<path d="M{place(1)} {y}H{place(value)}" stroke="{_WIN if value >= 1 else _LOSS}" stroke-width="12"/>',

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import re
 import statistics
 import time
 from collections.abc import Callable
@@ -83,9 +84,18 @@ class _Runner:
 
 
 def _within(runners: list[_Runner], factor: float, slack: float) -> list[_Runner]:
-    """Those whose best run is near the leader's median."""
-    limit = min(runner.median for runner in runners) * factor + slack
-    return [runner for runner in runners if min([runner.warm_up, *runner.seconds]) <= limit]
+    """Those whose best run is near the median of the leader, or for a safe peer of the leading safe one."""
+
+    def limit(runner: _Runner) -> float:
+        rivals = _safe(runners) if _safe([runner]) else runners
+        return min(rival.median for rival in rivals) * factor + slack
+
+    return [runner for runner in runners if min([runner.warm_up, *runner.seconds]) <= limit(runner)]
+
+
+def _safe(runners: list[_Runner]) -> list[_Runner]:
+    """The peers that can give our guarantees: they do the whole job, and run no code from the file."""
+    return [runner for runner in runners if not re.search("pickle|^baseline", runner.contender.name)]
 
 
 def race(contenders: list[Contender], repeats: int) -> dict[str, Any]:
@@ -116,5 +126,6 @@ def race(contenders: list[Contender], repeats: int) -> dict[str, Any]:
         OURS: ours.figures(),
         "as_is": min(plain, key=lambda runner: runner.median).figures(),
         "same_work": min(same, key=lambda runner: runner.median).figures(),
+        "safe": min(_safe(same), key=lambda runner: runner.median).figures() if _safe(same) else None,
         "peers": [runner.figures() for runner in everyone],
     }

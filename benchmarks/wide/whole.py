@@ -19,10 +19,10 @@ from benchmarks.wide.race import Contender
 SAFETENSORS = "safetensors.numpy"
 
 
-def _saves(case: Case, names: Iterable[str]) -> list[Contender]:
+def _saves(case: Case, names: Iterable[str], again: bool = False) -> list[Contender]:
     """What these write is checked by the row that loads it."""
-    names = dict.fromkeys(map(written_by, names))
-    return [case.writer(name, functools.partial(case.format(name).save, state=case.state)) for name in names]
+    saves = {name: functools.partial(case.format(name).save, state=case.state) for name in map(written_by, names)}
+    return [case.writer(name, save, again=again) for name, save in saves.items()]
 
 
 def _loads(case: Case, names: Iterable[str]) -> list[Contender]:
@@ -35,6 +35,10 @@ def _compressors(case: Case) -> tuple[str, ...]:
 
 def save(case: Case) -> list[Contender]:
     return _saves(case, (OURS, *case.peers))
+
+
+def save_again(case: Case) -> list[Contender]:
+    return _saves(case, (OURS, *case.peers), again=True)
 
 
 def load(case: Case) -> list[Contender]:

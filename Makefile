@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark gpu
+.PHONY: demo test test-long fuzz lint benchmark gpu
 
 demo: .venv/.core
 	$(BIN)/python -m tools.demo
 
 test: .venv/.test
 	$(BIN)/pytest -q
+
+# The same tests, with many more faults, kills, damaged files, examples and mutations. Both print their counts.
+test-long: .venv/.test
+	NESTSAVE_TEST_LONG=1 $(BIN)/pytest -q
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -1,16 +1,18 @@
 import os
 
 import pytest
-from hypothesis import settings
+from effort import scaled, tally
+from hypothesis import HealthCheck, settings
 
 import nestsave
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
-settings.register_profile("long", deadline=None, max_examples=5000)
-settings.load_profile("quick")
+SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
+settings.register_profile("quick", SEEDED, max_examples=150)
+settings.register_profile("long", SEEDED, max_examples=5000)
+settings.load_profile(scaled("quick", "long"))
 
 
 @pytest.fixture
@@ -37,3 +39,10 @@ def again(path):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a CUDA device")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if tally:
+        terminalreporter.section(f"counts, in the {scaled('quick', 'long')} mode")
+        for name, count in sorted(tally.items()):
+            terminalreporter.write_line(f"{count:>10,}  {name}")

@@ -2,9 +2,6 @@ import concurrent.futures
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as npst
 from support import assert_same, blocks, flip, weights
 
 import nestsave
@@ -49,19 +46,6 @@ def test_bad_paths_and_indices(file):
     file.close()
     with pytest.raises(ValueError, match="closed"):
         tensor[0]
-
-
-@given(
-    st.data(), npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=12), st.integers(8, 900), st.booleans()
-)
-def test_slices_equal_numpys(tmp_path_factory, data, shape, chunk_bytes, compress):
-    path = tmp_path_factory.getbasetemp() / "slices.nest"
-    array = np.arange(np.prod(shape, dtype=int)).reshape(shape)
-    nestsave.save(path, [array], compression="zstd" if compress else None, chunk_bytes=chunk_bytes, durable=False)
-    with nestsave.open(path) as file:
-        for _ in range(5):
-            index = data.draw(npst.basic_indices(shape, allow_newaxis=True))
-            assert_same(file[0][index], array[index])
 
 
 def test_a_slice_reads_only_its_blocks(path, compression):

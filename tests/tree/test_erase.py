@@ -1,40 +1,13 @@
-import collections
 import threading
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as npst
 from support import assert_same, forge
 
 import nestsave
 from nestsave import limits
 from nestsave.store.reader import Reader
 from tools.resnet import resnet
-
-scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
-keys = st.integers() | st.text(max_size=3) | st.sampled_from(["a", "a/b", "0", "#0"]) | st.tuples(st.integers())
-arrays = npst.arrays(npst.scalar_dtypes(), npst.array_shapes(min_dims=0, min_side=0, max_side=14))
-trees = st.recursive(
-    scalars | arrays | arrays.map(np.transpose),
-    lambda inner: (
-        st.lists(inner)
-        | st.lists(inner).map(tuple)
-        | st.dictionaries(keys, inner)
-        | st.dictionaries(keys, inner).map(collections.OrderedDict)
-        | st.dictionaries(st.text(), inner).map(lambda fields: nestsave.record("R", list(fields))(*fields.values()))
-    ),
-    max_leaves=20,
-)
-
-
-@given(trees, st.sampled_from([None, "zstd"]), st.none() | st.integers(20, 5000), st.booleans())
-def test_any_tree_comes_back_under_any_options(tmp_path_factory, tree, compression, chunk_bytes, mmap):
-    path = tmp_path_factory.getbasetemp() / "tree.nest"
-    nestsave.save(path, tree, compression=compression, chunk_bytes=chunk_bytes, durable=False)
-    nestsave.verify(path)
-    assert_same(nestsave.load(path, mmap=mmap), tree)
 
 
 def test_schema_follows_the_types_and_not_the_tree(again, path):

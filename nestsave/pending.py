@@ -94,10 +94,19 @@ def _report_at_exit() -> None:
         if not save.seen and (error := save.exception()):
             print("nestsave: a save in the background failed:", file=sys.stderr)
             traceback.print_exception(error)
-            # Python ignores errors at this stage. C's own exit handlers run after it has closed its files.
-            if sys.platform != "win32":
-                libc = ctypes.CDLL(None)
-                libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+            _fail_the_process()
+
+
+def _fail_the_process() -> None:
+    """Python ignores errors at this stage, so the exit status can change only in the call that ends the process."""
+    if sys.platform == "win32":
+        return
+    # A forked worker ends in `os._exit`, once it has flushed its queues and joined its threads.
+    leave = os._exit
+    os._exit = lambda status: leave(status or 1)
+    # C's own exit handlers run after Python has closed its files.
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
 
 
 # An upload needs thread pools, which shut down before Python waits for threads. The last hook added runs first.

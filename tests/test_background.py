@@ -97,11 +97,16 @@ def test_a_forked_child_does_not_wait_for_its_parents_save(path, tmp_path):
     assert_same([nestsave.load(path), nestsave.load(tmp_path / "child")], [np.ones(1 << 20), "child"])
 
 
-def test_a_forked_worker_reports_an_unseen_failure(tmp_path):
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_a_worker_with_an_unseen_failure_reports_it_and_fails(path, tmp_path, method):
     code = """
         import multiprocessing, nestsave, sys
-        worker = multiprocessing.get_context("fork").Process(target=nestsave.save_async, args=(sys.argv[1], 1))
-        worker.start()
-        worker.join()
+        for path in sys.argv[2:]:
+            worker = multiprocessing.get_context(sys.argv[1]).Process(target=nestsave.save_async, args=(path, 1))
+            worker.start()
+            worker.join()
+            print(worker.exitcode)
     """
-    assert "FileNotFoundError" in run(code, tmp_path / "no/folder").stderr
+    result = run(code, method, tmp_path / "no/folder", path)
+    assert result.stdout.split() == ["1", "0"]
+    assert result.stderr.count("a save in the background failed") == 1 and "FileNotFoundError" in result.stderr

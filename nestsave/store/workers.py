@@ -63,25 +63,24 @@ class Crew(Generic[Job]):
         self._turns: collections.Counter[str] = collections.Counter()
         self._changed = threading.Condition()
         self._errors: list[BaseException] = []
+        self._helping = 0
 
     def run(self, work: Callable[[int, Job], None]) -> None:
-        """Call `work(number, job)` for each job. No helper is still running when this returns or raises."""
+        """Call `work(number, job)` for each job. This ends only after all helpers have, short of a second Ctrl-C."""
         helpers = []
         try:
             for _ in range(self._threads - 1):
-                helper = threading.Thread(target=self._serve, args=(work,), name="nestsave")
+                helper = threading.Thread(target=self._help, args=(work,), name="nestsave")
                 try:
                     helper.start()
                 except RuntimeError:  # the interpreter is exiting, or is out of threads
                     break
                 helpers.append(helper)
             self._serve(work)
-            for helper in helpers:
-                helper.join()
+            self._join(helpers)
         except BaseException as error:
             self._fail(error)
-            for helper in helpers:
-                helper.join()
+            self._join(helpers)
         if self._errors:
             # A cycle through the traceback would keep every buffer until the next collection.
             del self._errors[1:]
@@ -98,6 +97,22 @@ class Crew(Generic[Job]):
         with self._changed:
             self._turns[section] += 1
             self._changed.notify_all()
+
+    def _help(self, work: Callable[[int, Job], None]) -> None:
+        with self._changed:
+            self._helping += 1
+        self._serve(work)
+        with self._changed:
+            self._helping -= 1
+            self._changed.notify_all()
+
+    def _join(self, helpers: list[threading.Thread]) -> None:
+        # In Python 3.11, a Ctrl-C inside `join` marks the thread as ended while it still runs.
+        if self._threads > 1:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._helping)
+        for helper in helpers:
+            helper.join()
 
     def _serve(self, work: Callable[[int, Job], None]) -> None:
         try:

@@ -151,8 +151,13 @@ def write(export: Export) -> None:
             name = f"{index[: -len(SHARD_INDEX)]}-{number:05}-of-{len(shards):05}.safetensors"
             part = commits.enter_context(export.replacing(export.place.parent().join(name)))
             _write_file(export, part, shard, metadata)
+            if export.options.durable and export.place.is_local:
+                os.fsync(part.fileno())  # a failure must show while the old index is still there
             places |= dict.fromkeys(shard, name)
         files.write(file, 0, json.dumps({"metadata": {"total_size": total}, "weight_map": places}, indent=2).encode())
+        # The format fixes the shards' names. While they are replaced, the old index would name a mix of two versions.
+        if len(shards) > 1 and export.place.exists() and export.place.parent().join(name).exists():
+            (export.place.resolved() if export.place.is_local else export.place).remove()
 
 
 def _objection(leaf: Leaf) -> str | None:

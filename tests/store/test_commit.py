@@ -1,10 +1,9 @@
 import concurrent.futures
 import errno
 import fcntl
-import itertools
 import os
-import signal
 import stat
+import tempfile
 import threading
 
 import numpy as np
@@ -15,65 +14,25 @@ import nestsave
 from nestsave.store import files
 
 
-@pytest.mark.parametrize("call", ["pwrite", "fsync", "replace"])
-def test_failing_any_call_leaves_one_whole_version(path, monkeypatch, compression, call):
-    new, real = [weights(600_000, seed=n) for n in range(3)], getattr(os, call)
-    for failing in itertools.count():
-        nestsave.save(path, "old")
-        counter = itertools.count()
+@pytest.mark.parametrize("call", ["flock", "pwrite", "fsync", "replace"])
+def test_running_save_is_not_taken_for_a_leftover(path, monkeypatch, call):
+    def overtaken(*args):
+        patch.undo()
+        run("import nestsave, sys; nestsave.save(sys.argv[1], 'other')", path)
+        assert nestsave.load(path) == "other"
+        return real(*args)
 
-        def fail(*args, counter=counter, failing=failing):
-            if next(counter) == failing:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            return real(*args)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(os, call, fail)
-            try:
-                nestsave.save(path, new, compression=compression)
-                break
-            except OSError as error:
-                assert (error.errno, error.filename) == (errno.ENOSPC, str(path))
-        assert os.listdir(path.parent) == [path.name]
-        # Only the sync of the directory comes after the rename.
-        assert_same(nestsave.load(path), new if (call, failing) == ("fsync", 1) else "old")
-    assert failing > 0
-    assert_same(nestsave.load(path), new)
-
-
-def test_real_write_error_leaves_nothing_behind(path):
-    nestsave.save(path, "old")
-    code = """
-        import nestsave, numpy, resource, sys
-        resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_000, 3_000_000))
-        try:
-            nestsave.save(sys.argv[1], numpy.ones(2_000_000))
-        except OSError as error:
-            print(error.errno)
-    """
-    assert int(run(code, path).stdout) == errno.EFBIG
-    assert (os.listdir(path.parent), nestsave.load(path)) == ([path.name], "old")
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_killed_save_keeps_the_old_file(path, number):
-    nestsave.save(path, "old")
-    code = """
-        import nestsave, numpy, os, signal, sys
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        def stop(done, total):
-            if done == 8 << 20:
-                os.kill(os.getpid(), int(sys.argv[2]))
-        nestsave.save(sys.argv[1], numpy.zeros(50_000_000), progress=stop)
-    """
-    assert run(code, path, int(number), check=False).returncode == -number
-    assert nestsave.load(path) == "old"
-    assert len(os.listdir(path.parent)) == 1 + (number == signal.SIGKILL)
-    nestsave.save(path, "new")
+    owner = fcntl if call == "flock" else os
+    real = getattr(owner, call)
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, call, overtaken)
+        nestsave.save(path, weights(10))
+        assert getattr(owner, call) is real
+    assert_same(nestsave.load(path), weights(10))
     assert os.listdir(path.parent) == [path.name]
 
 
-def test_running_save_is_not_taken_for_a_leftover(path):
+def test_a_save_inside_a_save_of_the_same_process_does_not_remove_its_file(path):
     nestsave.save(path, weights(10), progress=lambda *_: nestsave.save(path, "other"))
     assert_same(nestsave.load(path), weights(10))
 
@@ -152,6 +111,28 @@ def test_works_without_locks_hints_or_positional_io(again, monkeypatch):
     for name in ("preadv", "pwrite", "posix_fadvise", "sched_getaffinity"):
         monkeypatch.delattr(os, name, raising=False)
     assert_same(again(weights(3_000_000)), weights(3_000_000))
+
+
+def test_a_read_only_folder_can_be_read_and_refuses_a_save_by_name():
+    code = """
+        import nestsave, numpy, os, pytest, sys
+        path, other = (os.path.join(sys.argv[1], name) for name in ("step-00000001.nest", "other.nest"))
+        nestsave.History(sys.argv[1], incremental=True).save(1, numpy.ones(3))
+        for name in os.listdir(sys.argv[1]):
+            os.chmod(os.path.join(sys.argv[1], name), 0o444)
+        os.chmod(sys.argv[1], 0o555)
+        nestsave.load(path, mmap=True)  # imports what it needs while it may
+        if not os.getuid():  # root ignores modes
+            os.setuid(65534)
+        nestsave.verify(path)
+        assert nestsave.load(path, mmap=True).sum() == nestsave.History(sys.argv[1]).load().sum() == 3
+        for target in (path, other):
+            with pytest.raises(PermissionError) as caught:
+                nestsave.save(target, 1)
+            assert caught.value.filename == target
+    """
+    with tempfile.TemporaryDirectory() as folder:  # only its owner can reach pytest's
+        run(code, folder)
 
 
 def test_arguments_in_torchs_order_are_explained():

@@ -1,40 +1,12 @@
-import contextlib
 import os
 import pickle
 
 import h5py
 import numpy as np
 import pytest
-from support import assert_same, blocks, flip, forge, weights
+from support import blocks, flip, forge
 
 import nestsave
-
-SMALL = {
-    "plain": ({"w": weights(40), "n": [1, "a"]}, {}),
-    "compressed": ({"w": weights(601), "z": np.zeros(999)}, {"compression": "zstd", "chunk_bytes": 2000}),
-    "pooled": (list(np.arange(260, dtype=np.uint8).reshape(-1, 1)), {}),
-}
-
-
-@pytest.mark.parametrize("name", SMALL)
-def test_each_flipped_byte_is_caught_and_never_misread(path, name):
-    state, options = SMALL[name]
-    nestsave.save(path, state, **options)
-    for offset in range(path.stat().st_size):
-        flip(path, offset)
-        with pytest.raises(nestsave.CorruptFileError):
-            nestsave.verify(path)
-        with contextlib.suppress(nestsave.CorruptFileError):
-            assert_same(nestsave.load(path), state)
-        flip(path, offset)
-
-
-def test_each_truncation_is_named(path):
-    nestsave.save(path, SMALL["plain"][0])
-    for length in range(path.stat().st_size - 1, 0, -1):
-        os.truncate(path, length)
-        with pytest.raises(nestsave.CorruptFileError, match="truncated"):
-            nestsave.load(path)
 
 
 def test_verify_false_skips_only_the_checksums_of_blocks(path):

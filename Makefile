@@ -13,6 +13,10 @@ test: .venv/.test
 test-long: .venv/.test
 	NESTSAVE_TEST_LONG=1 $(BIN)/pytest -q
 
+# Each target for SECONDS seconds. The corpus and the findings are kept in .fuzz/.
+fuzz: .venv/.fuzz
+	$(BIN)/python -m tools.fuzz $(or $(TARGETS),all) --seconds $(or $(SECONDS),60)
+
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -31,6 +35,10 @@ $(BIN)/python:
 
 .venv/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.fuzz: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[fuzz]'
 	touch $@
 
 # The tests are run against one release of torch.

@@ -1,0 +1,1 @@
+"""Fuzz the parsers of nestsave: `python -m tools.fuzz --help`."""

@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
+from xxhash import xxh3_128, xxh3_128_digest
 
 from nestsave.errors import CorruptFileError, NestsaveError
 from nestsave.progress import Meter
 from nestsave.store import codec, files, header, identify, index, places, ranges
 from nestsave.store.index import Block
-from nestsave.store.places import Place
+from nestsave.store.local import Place
 from nestsave.store.ranges import RemoteFile
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors.dtypes import Array
@@ -79,11 +79,10 @@ def _open(place: Place, *, is_root: bool) -> tuple[File, header.Header]:
 
 
 def _decode(block: Block, stored: Array, out: Array, scratch: Scratch, verify: bool, strict: bool) -> bool:
-    if not block.verbatim:
-        if strict and xxh3_64_intdigest(stored.data) != block.stored_checksum:
-            return False
-        if not codec.decode(block, stored, out, scratch):
-            return False
+    if strict and block.stored_checksum != (block.checksum if block.verbatim else xxh3_128_digest(stored.data)):
+        return False
+    if not block.verbatim and not codec.decode(block, stored, out, scratch):
+        return False
     return not verify or xxh3_128_digest(out.data) == block.checksum
 
 

@@ -1,24 +1,21 @@
-"""Choose how each class is taken apart. The first rule that fits wins."""
+"""Choose how each class is taken apart, other than lists and tuples. The first rule that fits wins."""
 
 import collections
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from nestsave.errors import UnsupportedTypeError
 from nestsave.tensors import libraries
 from nestsave.tensors.python_adapter import LONG
 from nestsave.tree import classes, code, composites, pytrees, records, registry, values
 from nestsave.tree.classes import Marker
-from nestsave.tree.nodes import BOX, MAP, PLAIN, RECORD, SEQUENCE, STATIC, TENSOR, Parts, Static, Type
+from nestsave.tree.nodes import BOX, DICT, ORDERED_DICT, PLAIN, RECORD, STATIC, TENSOR, Parts, Static, Type
 from nestsave.tree.standins import Placeholder
 
 Splitter = Callable[[Any], Parts]
-DICT, ORDERED_DICT = Type(MAP, "dict"), Type(MAP, "OrderedDict")
-LIST, TUPLE = Type(SEQUENCE, "list"), Type(SEQUENCE, "tuple")
 
 
 class UnknownClassError(UnsupportedTypeError):
@@ -69,8 +66,6 @@ def _defaultdict(mapping: Any) -> Parts:
 
 _BUILTIN: dict[type, Splitter] = {
     dict: lambda x: Parts(DICT, values.encode_keys(x), list(x.values())),
-    list: lambda x: Parts(LIST, len(x), x.copy()),
-    tuple: lambda x: Parts(TUPLE, len(x), x),
     slice: lambda x: Parts(Type(RECORD, "slice", "", ("start", "stop", "step")), None, (x.start, x.stop, x.step)),
     collections.OrderedDict: _ordered_dict,
     collections.defaultdict: _defaultdict,
@@ -99,13 +94,15 @@ def _tensor_splitter(cls: type, library: str) -> Splitter:
     variant_of = libraries.adapter(library).variant
     tensor_type = functools.cache(lambda variant: Type(TENSOR, library, variant))
 
+    strided = sys.modules["torch"].strided if library == "torch" else None
+
     def split(tensor: Any) -> Parts:
         variant = variant_of(tensor)
-        if isinstance(tensor, np.ndarray) and tensor.dtype.hasobject:
+        if library == "numpy" and tensor.dtype.hasobject:
             return composites.split_objects(tensor)
-        if library == "torch" and (tensor.is_sparse or str(tensor.layout) != "torch.strided"):
+        if strided is not None and tensor.layout is not strided:
             return composites.split_sparse(tensor, variant)
-        return Parts(tensor_type(variant), tensor)
+        return tuple.__new__(Parts, (tensor_type(variant), tensor, None))  # half the time of calling the class
 
     return split
 

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -83,6 +84,7 @@ def _read_pack(file: io.FileIO, prefix: bytes) -> Imported:
     if (end := _PREFIX.size + length) > size:
         raise truncated(size, end)
     header, start = cbor2.loads(file.read(length)), end + -end % _ALIGNMENT
+    require(_has_at_most(header, length), "its header repeats a value by reference")
     state = {}
     for name, entry in header["tensors"].items():
         (low, high), dtype = entry["data_offsets"], entry["dtype"]
@@ -91,3 +93,16 @@ def _read_pack(file: io.FileIO, prefix: bytes) -> Imported:
     scalars = header.get("scalars") or {}
     require(state.keys().isdisjoint(scalars), "a scalar has the name of a tensor")
     return Imported(in_natural_order(state) | dict(scalars), dict(header.get("metadata") or {}))
+
+
+def _has_at_most(header: Any, count: int) -> bool:
+    """Each value takes a byte, except that CBOR can share one. So a few bytes could stand for a tree of any size."""
+    values = [header]
+    for value in values:
+        if isinstance(value, Mapping):
+            values += [*value, *value.values()]
+        elif isinstance(value, list | tuple | set | frozenset):
+            values += value
+        if len(values) > count:
+            return False
+    return True

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -39,6 +38,9 @@ def read(path: str, resources: ExitStack) -> Imported:
 def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     if not member.filename.endswith(".npy"):
         return unsupported("this member of the archive is not a .npy array")
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        # For the others, zipfile decodes all that it reads at once, and a kilobyte of bzip2 can hold gigabytes.
+        return unsupported("it has a compression that NumPy does not write; save it again with numpy.savez_compressed")
     with archive.open(member) as file:
         if (version := npy.read_magic(file)) not in _HEADERS:
             # Version 3 is for field names outside Latin-1, and NumPy reads its header only along with its data.
@@ -50,8 +52,10 @@ def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
         start = file.tell()
     if dtype.hasobject:
         return unsupported("it is a pickled array of objects, and unpickling could run code")
-    if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize != member.file_size:
-        return damaged(f"its shape {shape} does not fit its {member.file_size - start:,} bytes")
+    if dtype.subdtype is not None:
+        return damaged(f"its dtype {dtype} has a shape of its own")
+    if problem := streams.wrong_shape(dtype, shape, member.file_size - start):
+        return problem
     if member.compress_type == zipfile.ZIP_STORED and member.file_size != member.compress_size:
         return damaged("the archive gives it two sizes")
 

@@ -26,6 +26,7 @@ from nestsave.formats.interface import (
     need,
     truncated,
 )
+from nestsave.packing import require
 from nestsave.store import files, identify
 from nestsave.store.local import Place
 from nestsave.tensors import dtypes
@@ -103,7 +104,8 @@ def _diagnose(file: io.FileIO, start: int, error: Exception) -> NestsaveError:
 def _read_shards(path: str, resources: ExitStack) -> Imported:
     with decoding(f"{_NAME} index"), open(path, "rb") as file:
         index = json.load(file)
-        places: dict[str, str] = dict(index["weight_map"])
+        places: dict[str, str] = index["weight_map"]
+        require(all(type(shard) is str for shard in places.values()), "a shard's name is not a string")
         metadata = {key: value for key, value in (index.get("metadata") or {}).items() if key != "total_size"}
         if strays := [name for name in places.values() if set(name) & set("/\\:\0") or name in ("", ".", "..")]:
             raise CorruptFileError(f"the shard {plain(strays[0])} is not a plain name in the same folder")

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nestsave import limits
 from nestsave.errors import CorruptFileError, about
 from nestsave.formats.interface import cause, damaged, unsupported
 from nestsave.store import files
@@ -21,6 +22,7 @@ from nestsave.tensors.source import Deferred, Source
 
 PIECE = 1 << 20
 _TINY_JOB = 16 << 10
+_LARGEST = 1 << 62  # bytes in a tensor, leaving out its empty axes
 EXPANSION = 1 << 15  # the most that deflate or zstd can achieve
 
 
@@ -42,8 +44,17 @@ def misfit(dtype_name: str | None, shape: Sequence[Any], nbytes: int, original: 
     """Why a tensor's description cannot be used, as a leaf to take its place; else None."""
     if (dtype := dtypes.named(dtype_name or "")) is None:
         return unsupported(f"its element type {original} is not supported; convert it to a plain number type first")
+    return wrong_shape(dtype, shape, nbytes)
+
+
+def wrong_shape(dtype: DType, shape: Sequence[Any], nbytes: int) -> Any:
+    """As `misfit`, once the dtype is known."""
+    if len(shape) > limits.DIMENSIONS:
+        return damaged(f"its shape has {len(shape):,} axes")
     if not all(type(length) is int and length >= 0 for length in shape) or math.prod(shape) * dtype.itemsize != nbytes:
-        return damaged(f"its shape {tuple(shape)} of {dtype_name} does not fit its {nbytes:,} bytes")
+        return damaged(f"its shape {tuple(shape)} of {dtypes.label(dtype)} does not fit its {nbytes:,} bytes")
+    if math.prod(filter(None, shape)) * max(dtype.itemsize, 1) >= _LARGEST:
+        return damaged(f"its shape {tuple(shape)} is impossibly large")
     return None
 
 

@@ -91,7 +91,7 @@ class Npz(Foreign):
             [f"a.{at}.npy", 1 + at % 3, np.lib.format.header_data_from_array_1_0(array), array.tobytes("A")]
             for at, array in enumerate(arrays)
         ]
-        methods = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+        methods = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED] * 2
         return [
             self.encode([[method, *member] for member in members[at : at + 3]]) for at, method in enumerate(methods)
         ]

@@ -114,7 +114,7 @@ class Container:
     def __init__(self, data: mmap.mmap) -> None:
         if len(data) < _BASE + 48:
             raise truncated(len(data), _BASE + 48)
-        self._data = memoryview(data)[_BASE:]
+        self._data, self.nbytes = memoryview(data)[_BASE:], len(data)
         cursor = Cursor(self._data)
         require(cursor.reads(HDF5) and tuple(cursor.take(4)[:3]) in ((2, 8, 8), (3, 8, 8)), "no superblock")
         _, _, length, self.root = (cursor.number(8) for _ in range(4))

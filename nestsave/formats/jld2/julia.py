@@ -22,7 +22,8 @@ from nestsave.tree.nodes import SCALARS
 from nestsave.tree.records import record
 
 # A tree repeats what a file shares or only counts, so a small file could otherwise stand for any number of nodes.
-_FREE_NODES = 2_000_000
+_FREE_NODES = 500_000  # in a whole file, beside one for each of its bytes
+_FEW_NODES = 64
 _BASE_62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
 _TUPLES = ("Tuple", "NTuple")
 _AS_PYTHON = ("bool", "int64", "float64", "complex128")
@@ -53,6 +54,7 @@ class Decoder:
         self._values: dict[int, tuple[Any, int]] = {}  # by address: a value, and its number of nodes
         self._ghosts: dict[JuliaType, tuple[Any, int]] = {}
         self._nodes = 0
+        self._spare_nodes = _FREE_NODES + container.nbytes
         self._type_of = functools.cache(self._attribute_type)
         self._fields = functools.cache(self._declared_fields)
 
@@ -65,7 +67,7 @@ class Decoder:
     def _once(self, known: dict[Any, tuple[Any, int]], key: Any, call: Call) -> Call:
         if key in known:
             value, nodes = known[key]
-            if nodes > _FREE_NODES:
+            if not self._afford(nodes):
                 return unsupported("it repeats a structure that is too large to be repeated in a tree")
             self._nodes += nodes
             return value
@@ -81,6 +83,14 @@ class Decoder:
             value = damaged(cause(error))
         known[key] = value, self._nodes - before
         return value
+
+    def _afford(self, nodes: int) -> bool:
+        """Whether the tree may have this many more nodes that take no room in the file."""
+        if nodes > _FEW_NODES:
+            if nodes > self._spare_nodes:
+                return False
+            self._spare_nodes -= nodes
+        return True
 
     def _object(self, address: int) -> Call:
         found = self._container.object(address)
@@ -110,7 +120,7 @@ class Decoder:
         if data.nbytes:
             members = yield each(self._element(data.datatype, element) for element in data.elements())
         else:
-            require(math.prod(filter(None, shape)) <= _FREE_NODES, "it claims too many elements")
+            require(self._afford(math.prod(filter(None, shape))), "it claims too many elements")
             members = yield each(self._element(data.datatype, data.stored) for _ in range(count))
         return np.fromiter(members, object, count).reshape(shape).T.tolist()
 
@@ -223,7 +233,7 @@ class Decoder:
         if julia.short_name != "NTuple":
             return julia.parameters
         count = yield self._parameter(julia.parameters[0])
-        require(count <= _FREE_NODES, "a tuple claims too many elements")
+        require(self._afford(count * len(julia.parameters[1:])), "a tuple claims too many elements")
         return julia.parameters[1:] * count
 
     def _ghost(self, julia: JuliaType) -> Call:

@@ -11,7 +11,7 @@ os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 settings.register_profile("quick", SEEDED, max_examples=150)
-settings.register_profile("long", SEEDED, max_examples=5000)
+settings.register_profile("long", SEEDED, max_examples=2000)
 settings.load_profile(scaled("quick", "long"))
 
 

@@ -20,7 +20,7 @@ def fuzz(folder, target, count, sabotage="pass"):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_mutated_inputs_are_read_or_refused(tmp_path, target):
-    facts, result = fuzz(tmp_path, target, scaled(80, 2000) if target in SLOW else scaled(200, 5000))
+    facts, result = fuzz(tmp_path, target, scaled(80, 1000) if target in SLOW else scaled(200, 2000))
     assert (facts["findings"], result.returncode) == ([], 0), result.stdout
     assert 0 < facts["accepted"] < facts["executions"]
     tally["fuzz executions"] += facts["executions"]

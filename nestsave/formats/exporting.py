@@ -9,6 +9,7 @@ from nestsave import limits
 from nestsave.errors import UnsupportedTypeError
 from nestsave.formats.interface import Export
 from nestsave.formats.streams import PIECE, crew, whole
+from nestsave.packing import parsing
 from nestsave.store import files
 from nestsave.store.workers import Scratch
 from nestsave.tensors import libraries, source
@@ -82,7 +83,8 @@ def _listing(found: list[tuple[Any, ...]]) -> str:
 def _leaf(export: Export, tree: Tree, steps: tuple[Any, ...], node: int) -> Leaf:
     origin, payload = tree.type(node), tree.payloads[node]
     if origin.core == VALUE:
-        value = values.build(origin, payload)
+        with parsing("a value in /nodes"):
+            value = values.build(origin, payload)
         return Leaf(steps, node, "None" if value is None else type(value).__name__, value=value)
     if origin.core != TENSOR:
         return Leaf(steps, node, f"empty {origin.short_name}")

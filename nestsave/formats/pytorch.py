@@ -16,6 +16,7 @@ from nestsave.errors import CorruptFileError, LimitError, UnsupportedTypeError
 from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import NOT_A_VALUE, Leaf
 from nestsave.formats.interface import AGAIN, Export, Imported, decoding, need
+from nestsave.packing import parsing
 from nestsave.store import identify
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import Array
@@ -148,7 +149,8 @@ def _in_plain_containers(tree: Tree) -> Tree:
             return Parts(origin, None, tree.children(node))
         origin, payload = tree.type(content), tree.payloads[content]
         if origin.name == "numpy.scalar":
-            return Parts(PLAIN, values.build(origin, payload).item())
+            with parsing("a value in /nodes"):
+                return Parts(PLAIN, values.build(origin, payload).item())
         if origin.core == TENSOR or origin.kind == "sparse":
             return content
         entries = exporting.data_entries(finder, node)

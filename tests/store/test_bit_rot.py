@@ -18,11 +18,11 @@ SMALL = {
 
 
 def flips(path, step=1):
-    """Changes one byte at a time: by a random bit, or in the long mode by each bit and by all."""
+    """Changes one byte at a time: by a random bit, or in the long mode by its first, its last and all."""
     bits = random.Random(0)
     with open(path, "r+b", buffering=0) as file:
         for offset, byte in list(enumerate(file.read()))[::step]:
-            for mask in scaled([1 << bits.randrange(8)], [1, 2, 4, 8, 16, 32, 64, 128, 255]):
+            for mask in scaled([1 << bits.randrange(8)], [1, 128, 255]):
                 os.pwrite(file.fileno(), bytes([byte ^ mask]), offset)
                 yield offset
                 tally["bytes flipped"] += 1

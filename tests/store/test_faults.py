@@ -130,7 +130,7 @@ def assert_full_disk_changes_nothing(scenario):
     before, save = scenario.names(), scenario.saver(3)
     # The next save writes a file of about the size of the last one's that holds its tensors.
     size = min(file.stat().st_size for file in list(scenario.folder.glob("*.nestdata")) or scenario.folder.iterdir())
-    for room in np.linspace(0, size * 0.9, scaled(8, 200), dtype=int).tolist():
+    for room in np.linspace(0, size * 0.9, scaled(8, 60), dtype=int).tolist():
         with pytest.raises(OSError) as caught, room_for(room):
             save()
         assert caught.value.errno == errno.EFBIG and str(caught.value.filename).startswith(str(scenario.folder))

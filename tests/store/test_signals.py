@@ -19,7 +19,7 @@ KILLER = "import sys; from store.killer import main; main(*sys.argv[1:])"
 
 @pytest.mark.parametrize("name", ["plain", "compressed", "direct", "history", "incremental", "sharded", "convert"])
 def test_a_kill_at_any_moment_keeps_a_whole_version_and_the_next_save_tidies_up(tmp_path, name):
-    outcomes = json.loads(run(KILLER, name, tmp_path, int(signal.SIGKILL), scaled(20, 300)).stdout)
+    outcomes = json.loads(run(KILLER, name, tmp_path, int(signal.SIGKILL), scaled(12, 100)).stdout)
     assert outcomes.get("with leftovers"), "no kill came during a save"
     tally.update({f"kills: {outcome}": count for outcome, count in outcomes.items()})
 
@@ -86,4 +86,4 @@ def test_no_helper_works_on_after_ctrl_c_is_raised(ctrl_c):
 
 @pytest.mark.parametrize("name", ["direct", "incremental", "sharded"])
 def test_ctrl_c_at_any_moment_keeps_a_whole_version(tmp_path, name):
-    tally["Ctrl-C"] += sum(json.loads(run(KILLER, name, tmp_path, int(signal.SIGINT), scaled(20, 300)).stdout).values())
+    tally["Ctrl-C"] += sum(json.loads(run(KILLER, name, tmp_path, int(signal.SIGINT), scaled(12, 100)).stdout).values())

@@ -86,6 +86,7 @@ class Table(Target):
             lambda: command("inspect", path, "--json", "--stats"),
             lambda: command("diff", base, path),
             lambda: nestsave.convert(path, self.folder / "copy.nest", nest=True, durable=False, threads=1),
+            lambda: nestsave.convert(path, self.folder / "copy.npz", durable=False, threads=1),
         ):
             with refusable():
                 read()

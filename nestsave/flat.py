@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nestsave.errors import AbsentPathError, MismatchError, UnsupportedTypeError
+from nestsave.packing import parsing
 from nestsave.restoring import casts, specs
 from nestsave.tensors import dtypes, libraries
 from nestsave.tensors.dtypes import DType
@@ -93,7 +94,12 @@ class Axes(Mapping[Path, slice]):
         return self._live.rebuilt(leaves, 0, {"unbuilt": _build_registered})
 
 
-registry.register(Axes, to_state=lambda axes: axes._live[0], from_state=Axes, name="nestsave.Axes")
+def _saved_axes(skeleton: Any) -> Axes:
+    with parsing("the state of an Axes"):
+        return Axes(skeleton)
+
+
+registry.register(Axes, to_state=lambda axes: axes._live[0], from_state=_saved_axes, name="nestsave.Axes")
 
 
 def _slice(part: Any) -> slice:

@@ -150,8 +150,10 @@ def value_text(tree: Tree, node: int) -> str:
         return "(left out)"
     if origin.kind == "unreadable":
         return f"(unreadable: {plain(str(payload), 400)})"
-    if origin.name in values.GENERATORS or (origin.name in ("builtins.set", "builtins.frozenset") and payload):
-        return origin.short_name if origin.name in values.GENERATORS else f"set of {len(payload):,}"
+    if origin.name in values.GENERATORS:
+        return origin.short_name
+    if origin.name in ("builtins.set", "builtins.frozenset") and payload and type(payload) is list:
+        return f"set of {len(payload):,}"
     if type(payload) is list and (nbytes := len(pack(payload))) > _LARGEST_VALUE:
         return f"{plain(type_name(tree, node))} of {size(nbytes)}"
     with parsing("a value in /nodes"):

@@ -13,17 +13,18 @@ from nestsave.formats.exporting import data_entries
 from nestsave.formats.streams import PIECE, crew, pieces
 from nestsave.measuring.numerics import is_numeric, numbers
 from nestsave.opening import Opened
-from nestsave.packing import pack
+from nestsave.packing import pack, parsing
 from nestsave.progress import Meter
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.source import Source
 from nestsave.text import plain
 from nestsave.tree import paths, values
-from nestsave.tree.nodes import LEAVES, OMITTED, TENSOR, VALUE, Tree
+from nestsave.tree.nodes import LEAVES, OMITTED, PLAIN, TENSOR, VALUE, Tree, Type
 from nestsave.tree.paths import Paths
 
 ADDED, REMOVED, CHANGED = "added", "removed", "changed"
+_NUMBERS = (Type(VALUE, "builtin", "numpy.scalar"), Type(VALUE, "builtin", "builtins.complex"))
 
 
 @dataclass
@@ -95,8 +96,11 @@ class _Side:
     def value(self, node: int) -> Any:
         """A plain value or a NumPy scalar; for any other, what the file says of it."""
         origin, payload = self.tree.type(self.tree.content(node)), self.payload(node)
-        if origin.kind in ("plain", "omitted") or origin.name in ("numpy.scalar", "builtins.complex"):
-            return values.build(origin, payload)
+        if self.tree.types[self.tree.content(node)] == 0:
+            return payload
+        if origin in (PLAIN, OMITTED) or origin in _NUMBERS:
+            with self.found.explaining(), parsing("a value in /nodes"):
+                return values.build(origin, payload)
         return [origin.kind, origin.name, payload]
 
     def pieces(self, tensor: Source, start: int, stop: int, elements: int) -> Iterator[Array]:

@@ -37,7 +37,7 @@ def decode(schema_bytes: Any, nodes_bytes: Any, tensor_count: int) -> tuple[Tree
         _check(state, tensor_count)
         if (metadata.types[1:], metadata.payloads) != ([], [[]]):
             _check(metadata, 0)
-        require(metadata.type(0).core == MAP, "the metadata is not a map")
+        require(schema[metadata.type_column[0]].core == MAP, "the metadata is not a map")
     return state, metadata
 
 

@@ -91,7 +91,7 @@ def _numpy_scalar(value: Any) -> Any:
 def _build_numpy_scalar(_: Any, payload: Any) -> Any:
     if not isinstance(payload, list):
         return np.str_(payload) if isinstance(payload, str) else np.bytes_(payload + b"")
-    return np.ndarray((), dtypes.real(dtypes.decode(payload[0])), bytearray(payload[1]))[()]
+    return np.ndarray((), dtypes.real(dtypes.decode(payload[0])), bytearray(payload[1] + b""))[()]
 
 
 def _numpy_dtype(dtype: Any) -> Any:

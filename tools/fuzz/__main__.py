@@ -37,7 +37,7 @@ _LONGEST = 64 << 10
 def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.fuzz", description=__doc__)
     parser.add_argument("targets", nargs="+", choices=(*TARGETS, "all"), metavar="TARGET", help=", ".join(TARGETS))
-    parser.add_argument("--seconds", type=float, default=60, help="of CPU time for each target")
+    parser.add_argument("--seconds", type=float, default=60, help="for each target")
     parser.add_argument("--blind", type=int, metavar="N", help="try N seeded mutations of each, without atheris")
     parser.add_argument("--replay", type=Path, nargs="+", metavar="FILE", help="run only these inputs")
     parser.add_argument("--seed", type=int, default=1)
@@ -106,7 +106,7 @@ def _guided(name: str, target: "Target", judge: "Judge", options: argparse.Names
 
     def execute(data: bytes) -> None:
         judge(data)
-        if time.process_time() - start > options.seconds:  # libFuzzer would end the process with no word from us
+        if time.monotonic() > deadline:  # libFuzzer would end the process with no word from us
             shutil.rmtree(target.folder)
             os._exit(_report(name, judge, start))
 
@@ -125,7 +125,7 @@ def _guided(name: str, target: "Target", judge: "Judge", options: argparse.Names
     flags = {"seed": options.seed, "max_len": _LONGEST, "timeout": 60, "verbosity": 0, "rss_limit_mb": 4096}
     arguments = [*(f"-{flag}={value}" for flag, value in flags.items()), f"-artifact_prefix={corpus.parent}/"]
     atheris.Setup([sys.argv[0], str(corpus), *arguments], execute, custom_mutator=mutate)
-    start = time.process_time()
+    start, deadline = time.process_time(), time.monotonic() + options.seconds
     atheris.Fuzz()
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgpack
+import numpy as np
 
 from nestsave import limits
 from nestsave.errors import CorruptFileError, NestsaveError
@@ -22,7 +23,10 @@ def pack(value: Any) -> bytes:
 
 
 def pack_in_runs(value: Any, levels: int) -> Iterator[bytes]:
-    """`pack(value)` in parts, so that a caller can stop early. Its long arrays lie inside `levels` containers."""
+    """`pack(value)` in parts, so that a caller can stop early.
+
+    Its long arrays lie inside `levels` containers. One of counts may be a NumPy vector.
+    """
     packer = msgpack.Packer()
     if isinstance(value, dict):
         yield packer.pack_map_header(len(value))
@@ -31,6 +35,10 @@ def pack_in_runs(value: Any, levels: int) -> Iterator[bytes]:
             yield from pack_in_runs(inner, levels - 1)
         return
     yield packer.pack_array_header(len(value))
+    if isinstance(value, np.ndarray):
+        # An integer up to 127 is its own encoding.
+        yield value.astype(np.uint8).tobytes() if value.max() < 128 else b"".join(map(packer.pack, value.tolist()))
+        return
     if levels:
         for inner in value:
             yield from pack_in_runs(inner, levels - 1)
@@ -51,12 +59,28 @@ def unpack(data: Any) -> Any:
     del walker
     try:
         return msgpack.unpackb(
-            data, ext_hook=_unpack_integer, unicode_errors="surrogatepass", max_array_len=limits.NODES
+            data,
+            ext_hook=_unpack_integer,
+            object_pairs_hook=_unpack_map,
+            unicode_errors="surrogatepass",
+            max_array_len=limits.NODES,
         )
     except ValueError as error:
         if "max_array_len" in str(error):
             limits.check("the number of nodes or other entries", int(str(error).split()[0]), limits.NODES)
         raise
+
+
+def check_payload(value: Any) -> None:
+    """Refuse timestamps, which msgpack reads unasked."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        require(type(value) is not msgpack.Timestamp, "unknown extension type -1")
+        if type(value) is dict:
+            pending += value.values()
+        elif type(value) is list:
+            pending += value
 
 
 def _pack_integer(value: int) -> Any:
@@ -65,7 +89,15 @@ def _pack_integer(value: int) -> Any:
 
 def _unpack_integer(code: int, data: bytes) -> int:
     require(code == _BIG_INTEGER, f"unknown extension type {code}")
-    return int.from_bytes(data, "big", signed=True)
+    value = int.from_bytes(data, "big", signed=True)
+    require(not -(1 << 63) <= value < 1 << 64, "a small integer has the extension type of a large one")
+    return value
+
+
+def _unpack_map(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    entries = {name: value for name, value in pairs if type(name) is str}
+    require(len(entries) == len(pairs), "the name of an entry is repeated, or is not a string")
+    return entries
 
 
 def require(condition: object, problem: str) -> None:

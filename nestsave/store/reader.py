@@ -286,7 +286,8 @@ class Reader:
         numbers = range(len(self.index.blocks))
         self.each_block(numbers, lambda _, block, scratch: self.is_sound(block, scratch), threads, meter)
         self._verify_structure(threads)
-        for data in self.index.files:
+        for number, data in enumerate(self.index.files, 1):
+            self.file(number)  # no block may have led to it
             try:
                 with Reader(self._directory.join(data.name)) as own:
                     own._verify_structure(threads)
@@ -302,7 +303,8 @@ class Reader:
             raise CorruptFileError("the HDF5 structure is damaged; nestsave can still load every value, h5py may not")
 
     def _outside_blocks(self, threads: int | None) -> Iterator[bytearray | memoryview]:
-        gaps = index.gaps(self.index, self.header.tables, self.header.length)
+        own = self.index.blocks[self.index.blocks["file"] == 0][["offset", "stored"]].tolist()
+        gaps = index.gaps(own + [table[:2] for table in self.header.tables], self.header.length)
         spans = ((at, min(at + JOB_BYTES, stop)) for start, stop in gaps for at in range(start, stop, JOB_BYTES))
         if isinstance(file := self._files[0], RemoteFile):
             return file.pieces(spans, self._thread_count(threads))

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import strategies
-from effort import tally
-from hypothesis import given
+from effort import scaled, tally
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 from support import assert_same
@@ -27,6 +27,7 @@ def test_any_tree_comes_back_under_any_options(folder, tree, metadata, saving, l
     tally["examples: trees"] += 1
 
 
+@settings(max_examples=scaled(60, 600))
 @given(strategies.trees, strategies.save_options, strategies.save_options)
 def test_converting_any_file_gives_the_bytes_that_saving_would(folder, tree, before, after):
     nestsave.save(folder / "direct.nest", tree, durable=False, **after)

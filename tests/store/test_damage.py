@@ -85,6 +85,7 @@ def column(table, name, dtype, values):
         (lambda index: index["features"].append("holograms"), "holograms"),
         (lambda index: index["files"].append(["../secret", 1000, b""]), "not a plain name"),
         (lambda index: index["files"].append(["/etc/passwd", 1000, b""]), "not a plain name"),
+        (lambda index: index["files"].append(["\ud800", 1000, b""]), "not a plain name"),
         (lambda index: index.pop("blocks"), "invalid"),
         (column("tensors", "start", "<u8", [0, 4]), "overlap"),
         (column("tensors", "form", "<u4", [0, 9]), "not listed"),

@@ -23,6 +23,7 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
+# SUITES="wide --quick" runs the wide benchmark.
 benchmark: .venv/.benchmark
 	$(BIN)/python -m benchmarks $(SUITES)
 

@@ -67,3 +67,9 @@ def test_saved_axes_with_an_invalid_part_are_refused(path):
     for like in (None, axes):
         with pytest.raises(nestsave.CorruptFileError, match="Axes"):
             nestsave.load(path, like=like)
+
+
+@pytest.mark.parametrize("value", [nestsave.record("dict", "a")([1]), [1 << 20_000]], ids=["named dict", "huge int"])
+def test_a_report_can_describe_any_saved_value(path, value):
+    nestsave.save(path, {"w": value})
+    assert list(nestsave.compare(path, {"w": np.ma.ones(1)}).mismatched) == ["w"]

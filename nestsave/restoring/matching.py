@@ -261,7 +261,14 @@ class _Matcher:
         return _SHORT.repr(self._build(source))
 
 
-_SHORT = reprlib.Repr()
+class _Short(reprlib.Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        # reprlib goes by the name of a class, which a file chooses, and it raises on a huge int.
+        is_built_in = type(x) in (tuple, list, dict, set, frozenset, str)
+        return super().repr1(x, level) if is_built_in else self.repr_instance(x, level)
+
+
+_SHORT = _Short()
 _SHORT.maxother = _SHORT.maxstring = 80
 
 

@@ -73,3 +73,14 @@ def test_saved_axes_with_an_invalid_part_are_refused(path):
 def test_a_report_can_describe_any_saved_value(path, value):
     nestsave.save(path, {"w": value})
     assert list(nestsave.compare(path, {"w": np.ma.ones(1)}).mismatched) == ["w"]
+
+
+def test_an_object_array_whose_shape_is_no_tuple_is_refused_by_compare(path):
+    def swap(schema):
+        for entry in schema:
+            entry[:] = ["value", "code", "", [], []] if entry[:2] == ["sequence", "tuple"] else entry
+
+    nestsave.save(path, [array := np.array(None, object)])
+    forge(path, schema=swap, nodes=lambda nodes: nodes["state"][1].__setitem__(-3, "text"))
+    with pytest.raises(nestsave.CorruptFileError, match="the array at 0"):
+        nestsave.compare(path, [array])

@@ -1,6 +1,7 @@
 """Pair each slot of a target with what the file has at its path."""
 
 import enum
+import operator
 import reprlib
 from collections.abc import Hashable
 from typing import Any
@@ -191,6 +192,7 @@ class _Matcher:
             parts = dict(saved.paths.entries(source))
             data = parts.get("values", parts.get("data"))
             shape = self._build(parts["shape"]) if "shape" in parts else saved.form(parts["data"]).shape
+            shape = tuple(map(operator.index, shape))
             dtype = None if data is None else dtypes.label(saved.form(data).dtype)
         if dtype not in (None, wanted := str(self.live[node].dtype).removeprefix("torch.")):
             self.findings.differ(name, Difference("dtype", dtype, wanted))

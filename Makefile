@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark gpu
+.PHONY: demo test test-long fuzz lint benchmark gpu
 
 demo: .venv/.core
 	$(BIN)/python -m tools.demo
 
 test: .venv/.test
 	$(BIN)/pytest -q
+
+# The same tests, with many more faults, kills, damaged files, examples and mutations. Both print their counts.
+test-long: .venv/.test
+	NESTSAVE_TEST_LONG=1 $(BIN)/pytest -q
+
+# Each target for SECONDS seconds. The corpus and the findings are kept in .fuzz/.
+fuzz: .venv/.fuzz
+	$(BIN)/python -m tools.fuzz $(or $(TARGETS),all) --seconds $(or $(SECONDS),60)
 
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -29,6 +37,10 @@ $(BIN)/python:
 
 .venv/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.fuzz: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[fuzz]'
 	touch $@
 
 # The tests are run against one release of torch.

@@ -26,6 +26,7 @@ from nestsave.formats.interface import (
     need,
     truncated,
 )
+from nestsave.packing import require
 from nestsave.store import files, identify
 from nestsave.store.local import Place
 from nestsave.tensors import dtypes
@@ -103,7 +104,8 @@ def _diagnose(file: io.FileIO, start: int, error: Exception) -> NestsaveError:
 def _read_shards(path: str, resources: ExitStack) -> Imported:
     with decoding(f"{_NAME} index"), open(path, "rb") as file:
         index = json.load(file)
-        places: dict[str, str] = dict(index["weight_map"])
+        places: dict[str, str] = index["weight_map"]
+        require(all(type(shard) is str for shard in places.values()), "a shard's name is not a string")
         metadata = {key: value for key, value in (index.get("metadata") or {}).items() if key != "total_size"}
         if strays := [name for name in places.values() if set(name) & set("/\\:\0") or name in ("", ".", "..")]:
             raise CorruptFileError(f"the shard {plain(strays[0])} is not a plain name in the same folder")
@@ -151,8 +153,13 @@ def write(export: Export) -> None:
             name = f"{index[: -len(SHARD_INDEX)]}-{number:05}-of-{len(shards):05}.safetensors"
             part = commits.enter_context(export.replacing(export.place.parent().join(name)))
             _write_file(export, part, shard, metadata)
+            if export.options.durable and export.place.is_local:
+                os.fsync(part.fileno())  # a failure must show while the old index is still there
             places |= dict.fromkeys(shard, name)
         files.write(file, 0, json.dumps({"metadata": {"total_size": total}, "weight_map": places}, indent=2).encode())
+        # The format fixes the shards' names. While they are replaced, the old index would name a mix of two versions.
+        if len(shards) > 1 and export.place.exists() and export.place.parent().join(name).exists():
+            (export.place.resolved() if export.place.is_local else export.place).remove()
 
 
 def _objection(leaf: Leaf) -> str | None:

@@ -1,7 +1,7 @@
 """Gather pieces of a file into aligned runs, which can go to the disk without the page cache.
 
-A durable save through the cache copies every byte into fresh memory, only to evict something else with it. Going
-around the cache reaches the disk's own rate, where writing through it took up to twice as long.
+A large durable save through the cache copies every byte into fresh memory, only to evict something else with it, and
+took up to twice as long as the disk needs. A smaller one goes through it, since then no thread waits for the disk.
 """
 
 import ctypes
@@ -24,9 +24,9 @@ if sys.platform == "linux":
     import fcntl
 
 _UNIT = 64 << 10  # a virtual disk took 1.6 times as long for runs that were aligned only to 4 KiB
-_DIRECT_FROM = 8 << 20
+_DIRECT_FROM = 256 << 20
 _RESERVE = 256 << 20
-_SYNC_BYTES = 4 << 20
+_SYNC_BYTES = 8 << 20
 
 
 class Run(NamedTuple):
@@ -38,11 +38,11 @@ class Run(NamedTuple):
 class Output:
     """Each thread calls `claim` in turn, fills the pieces, calls `link` in the same order, and then `write`.
 
-    `rest` has the bytes between pieces that are known already, by where they end. Others are zeros until `finish`.
+    `rest` has the bytes between pieces, by where they end. With compression they are not known until `finish`.
     """
 
-    def __init__(self, file: io.FileIO, expected_bytes: int, durable: bool, rest: Mapping[int, bytes]) -> None:
-        self._file, self._expected, self._durable, self._rest = file, expected_bytes, durable, rest
+    def __init__(self, file: io.FileIO, expected_bytes: int, durable: bool, rest: Mapping[int, bytes] | None) -> None:
+        self._file, self._expected, self._durable, self._rest = file, expected_bytes, durable, rest or {}
         self._rest_written: set[int] = set()
         self._scratch = Scratch()
         self._end = self._reserved = self._unsynced = 0
@@ -50,6 +50,8 @@ class Output:
         self._tail = np.empty(0, np.uint8)  # the last unit, while it is unfinished
         self._late: list[tuple[int, Array]] = []  # HDF5 put these into holes that runs have already passed
         self._direct = durable and expected_bytes >= _DIRECT_FROM and self._set_direct(True)
+        # Direct writes alone keep a disk busy, unless they wait for compression.
+        self._syncs_early = durable and (rest is None or not self._direct)
 
     def claim(self, extents: list[tuple[int, int]]) -> Run:
         """Memory for pieces at these offsets, with these lengths."""
@@ -94,7 +96,7 @@ class Output:
             files.start_writeback(self._file, run.start, len(pages))
         self._unsynced += len(pages)
         # One thread at a time has the disk empty its own cache, while the others prepare more for it.
-        if self._direct and self._unsynced >= _SYNC_BYTES and self._syncing.acquire(blocking=False):
+        if self._syncs_early and self._unsynced >= _SYNC_BYTES and self._syncing.acquire(blocking=False):
             self._unsynced = 0
             os.fsync(self._file.fileno())
             self._syncing.release()

@@ -90,7 +90,7 @@ def write(
     with ExitStack() as stack:
         if any(dataset.chunk for dataset in datasets):  # each chunk's place depends on the sizes of those before it
             growing = stack.enter_context(closing(layout.Layout(entries)))
-            output, places, structure = Output(file, total, options.durable, {}), growing, None
+            output, places, structure = Output(file, total, options.durable, None), growing, None
         else:
             sizes = tuple(map(len, tables.encoded(np.zeros(len(planned), BLOCK))))
             offsets, structure = layout.whole(entries, sizes)

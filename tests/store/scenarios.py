@@ -3,12 +3,14 @@
 import functools
 import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from support import assert_same, weights
 
 import nestsave
 from nestsave.opening import opened
+from nestsave.store import output
 from nestsave.store.reader import Reader
 
 _weights = functools.cache(weights)
@@ -94,11 +96,19 @@ class Converted(File):
         return version
 
 
+class Direct(File):
+    """Goes around the page cache, as only much larger files otherwise do."""
+
+    def saver(self, version):
+        return mock.patch.object(output, "_DIRECT_FROM", 0)(super().saver(version))
+
+
 SCENARIOS = {
     "plain": File,
     "threaded": functools.partial(File, count=600_000, durable=False),
     "compressed": functools.partial(File, count=300_000, compression="zstd"),
-    "direct": functools.partial(File, count=1_100_000),
+    "synced early": functools.partial(File, count=1_400_000),
+    "direct": functools.partial(Direct, count=600_000),
     "history": Steps,
     "incremental": functools.partial(Steps, count=20_000, incremental=True),
     "sharded": Sharded,

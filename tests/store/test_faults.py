@@ -86,6 +86,7 @@ def test_breaking_any_call_leaves_one_whole_version(scenario, how):
 def test_the_injector_sees_every_kind_of_call(tmp_path):
     direct, incremental = SCENARIOS["direct"](tmp_path), SCENARIOS["incremental"](tmp_path)
     assert watched(direct, 0).counts.keys() >= {"open", "lock", "fallocate", "write", "truncate", "sync", "rename"}
+    assert watched(SCENARIOS["synced early"](tmp_path), 0).counts["sync"] > watched(direct, 0).counts["sync"]
     assert [watched(incremental, version) for version in range(4)][-1].counts["unlink"] >= 2
 
 

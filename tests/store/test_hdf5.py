@@ -10,7 +10,7 @@ import pytest
 from support import assert_same, blocks, weights
 
 import nestsave
-from nestsave.store import layout
+from nestsave.store import layout, output
 from nestsave.store.reader import Reader
 
 needs_tools = pytest.mark.skipif(not shutil.which("h5dump"), reason="needs hdf5-tools")
@@ -116,3 +116,12 @@ def test_a_remembered_layout_gives_the_bytes_of_a_new_one(tmp_path):
     for change in ({"seed": 2}, {"name": "v"}, {"dtype": np.int32}, {"shape": (6, 50)}, {"note": "longer"}):
         saved(state(), anew=True)
         assert saved(state(**change), anew=False) == saved(state(**change), anew=True)
+
+
+def test_direct_writes_give_the_same_bytes(path, monkeypatch, compression):
+    state = [weights(count) for count in (5, 700_001, 0, 3, 40_000, 900_000, 1)]
+    nestsave.save(path, state, compression=compression)
+    cached = path.read_bytes()
+    monkeypatch.setattr(output, "_DIRECT_FROM", 0)
+    nestsave.save(path, state, compression=compression)
+    assert path.read_bytes() == cached

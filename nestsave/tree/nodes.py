@@ -175,6 +175,13 @@ class Tree:
         """Whether any of some sorted nodes is in a subtree."""
         return bisect.bisect_left(nodes, root) < bisect.bisect_left(nodes, self.ends[root])
 
+    def inside(self, roots: list[int]) -> Array:
+        """A mask of the nodes that are below any of these."""
+        depths = np.zeros(len(self.types) + 1, np.int64)
+        depths[1:][roots] = 1
+        np.subtract.at(depths, list(map(self.ends.__getitem__, roots)), 1)
+        return depths[:-1].cumsum() > 0
+
     def content(self, node: int) -> int:
         """The node inside any boxes."""
         while self.type(node).core == BOX:

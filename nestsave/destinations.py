@@ -2,33 +2,27 @@
 
 import collections
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nestsave.checkpoint import Checkpoint
 from nestsave.packing import parsing
 from nestsave.progress import Meter
-from nestsave.store.arrays import put_box, read_tensors, want_box
+from nestsave.store.arrays import put_box, read_tensors, want_box, want_tensors
 from nestsave.store.reader import Request
 from nestsave.store.workers import batches
 from nestsave.tensors import dtypes, libraries, regions, staging
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.regions import Region
 from nestsave.text import listing, plain, size
-from nestsave.tree.nodes import TENSOR, Tree, Type
+from nestsave.tree.nodes import TENSOR, Tree, Type, put, take
 from nestsave.tree.paths import Paths
 
 _NDARRAY = Type(TENSOR, "numpy")
 _BATCH_BYTES = 128 << 20  # of host copies on their way to a device
-
-
-class Wanted(NamedTuple):
-    number: int
-    tensor: Any  # a writable NumPy, torch or CuPy tensor
-    box: Region | None = None  # the part of the numbered tensor that it takes, if not all
 
 
 def check_library(to: str | None) -> None:
@@ -72,8 +66,10 @@ def fetch(
         else:
             with _device_memory(checkpoint, library, distinct):
                 made = {number: adapter.empty(*reader.index.form(number), place) for number in distinct.tolist()}
-                wanted = [Wanted(number, tensor) for number, tensor in made.items() if tensor is not None]
-                fetch_into(checkpoint, wanted, verify=verify, threads=threads, meter=meter)
+                own_memory = {number: tensor for number, tensor in made.items() if tensor is not None}
+                fetch_into(
+                    checkpoint, [*own_memory], [*own_memory.values()], verify=verify, threads=threads, meter=meter
+                )
                 rest = [number for number, tensor in made.items() if tensor is None]
                 for batch in batches(rest, reader.index.tensor_sizes.item, _BATCH_BYTES):
                     made.update(zip(batch, adapter.from_host(read(np.array(batch)), place)))
@@ -85,18 +81,27 @@ def fetch(
 
 
 def fetch_into(
-    checkpoint: Checkpoint, wanted: list[Wanted], *, verify: bool = True, threads: int | None, meter: Meter
+    checkpoint: Checkpoint,
+    numbers: list[int],
+    tensors: list[Any],
+    boxes: Mapping[int, Region] = {},
+    *,
+    verify: bool = True,
+    threads: int | None,
+    meter: Meter,
 ) -> None:
-    """Read numbered tensors into tensors of the same dtypes."""
-    by_class = collections.defaultdict(list)
-    for each in wanted:
-        by_class[type(each.tensor)].append(each)
+    """Read numbered tensors into writable ones of the same dtypes. By position, some take only one of `boxes`."""
+    targets: list[Any] = [None] * len(tensors)
+    for cls in set(map(type, tensors)):
+        own = [at for at, tensor in enumerate(tensors) if type(tensor) is cls]
+        put(targets, own, libraries.adapter(libraries.library_of(cls) or "").targets(take(tensors, own)))
     reader, request, scattered = checkpoint.reader, Request(), list[Any]()
-    for cls, own in by_class.items():
-        targets = libraries.adapter(libraries.library_of(cls) or "").targets([each.tensor for each in own])
-        for (number, _, box), target in zip(own, targets):
-            if not want_box(reader, request, number, box := box or regions.whole(target.shape), target):
-                scattered.append((number, box, target))
+    whole = [at for at, target in enumerate(targets) if type(target) is np.ndarray and at not in boxes]
+    want_tensors(reader, request, np.array(take(numbers, whole), np.int64), take(targets, whole))
+    for at in sorted(set(range(len(targets))).difference(whole)):
+        box = boxes.get(at) or regions.whole(targets[at].shape)
+        if not want_box(reader, request, numbers[at], box, targets[at]):
+            scattered.append((numbers[at], box, targets[at]))
     with staging.session():
         reader.read(request, verify=verify, threads=threads, meter=meter)
         for number, box, target in scattered:

@@ -1,43 +1,65 @@
 """A tree's tensors as one vector with named axes, and as zeros."""
 
+import itertools
 import math
 import sys
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from nestsave import collector
 from nestsave.errors import AbsentPathError, MismatchError, UnsupportedTypeError
 from nestsave.restoring import casts, specs
+from nestsave.restoring.specs import Spec
 from nestsave.tensors import dtypes, libraries
-from nestsave.tensors.dtypes import DType
+from nestsave.tensors.dtypes import DType, Shape
 from nestsave.text import counted, plain
-from nestsave.tree import code, records, registry
-from nestsave.tree.live import Live
-from nestsave.tree.names import Names
-from nestsave.tree.nodes import BOX, REFUSED, Type
+from nestsave.tree import code, records, registry, split
+from nestsave.tree.live import Live, is_tensor, splitter
+from nestsave.tree.names import Names, Outline
+from nestsave.tree.nodes import BOX, REFUSED, VALUE, Parts, Type, take
 from nestsave.tree.paths import Path, suggest
 
 # Axes keep their tree with these in it. They load as themselves anywhere, so axes need nothing else to be saved.
 _Part = records.record("nestsave.Part", "start shape dtype")
 _Unbuilt = records.class_for(Type(BOX, "unbuilt", "", ("value", "name")))  # for `from_state`, once it has tensors
+_PART = Parts(Type(VALUE, "part"))
+
+
+def _split_skeleton(cls: type) -> split.Splitter:
+    return (lambda _: _PART) if cls is _Part else splitter(cls)
 
 
 class Axes(Mapping[Path, slice]):
     """Where each tensor of a tree lies in its vector: `axes["l1/weight"]` is a slice, and so is `axes["l1"]`."""
 
     def __init__(self, skeleton: Any) -> None:
-        self._live = Live(skeleton)
-        self._nodes = self._live.tree.where(_Part._origin.__eq__)
-        self._parts = {node: _slice(self._live[node]) for node in self._nodes}
-        self._is_mixed = len({self._live[node].dtype for node in self._nodes}) > 1
-        self.size: int = max((part.stop for part in self._parts.values()), default=0)
+        self._live = Live(skeleton, _split_skeleton)
+        self._nodes = self._live.tree.where(_PART.type.__eq__)
+        self._parts: list[tuple[int, Shape, str]] = take(self._live.objects, self._nodes)
+        self.size: int = max((start + math.prod(shape) for start, shape, _ in self._parts), default=0)
 
     @cached_property
     def _names(self) -> tuple[Names, list[int]]:
-        names = Names()
-        return names, names.of_nodes(self._live.tree)
+        return (names := Names()), Outline(self._live.tree, names).column
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, Shape, str, int]]:
+        """The distinct parts in order. Neighbours of one shape and dtype come as the first of them, and a count."""
+        runs, end = list[Any](), None
+        for start, shape, dtype in self._positions:
+            if start == end and shape and runs[-1][1:3] == [shape, dtype]:
+                runs[-1][3] += 1
+            else:
+                runs.append([start, shape, dtype, 1])
+            end = start + math.prod(shape)
+        return runs
+
+    @cached_property
+    def _positions(self) -> dict[tuple[int, Shape, str], int]:
+        return dict(zip(dict.fromkeys(self._parts), itertools.count()))
 
     @cached_property
     def _by_name(self) -> dict[int, int]:
@@ -57,7 +79,7 @@ class Axes(Mapping[Path, slice]):
         if not nodes:
             known = [key for key, _ in zip(self, range(20_000)) if isinstance(key, str)]
             raise AbsentPathError(f"the vector has no part at {plain(str(path))}; {suggest(str(path), known)}")
-        parts = {(self._parts[node].start, self._parts[node].stop) for node in nodes}
+        parts = {(start, start + math.prod(shape)) for start, shape, _ in take(self._live.objects, nodes)}
         start, stop = min(parts)[0], max(parts)[1]
         if sum(high - low for low, high in parts) != stop - start:
             raise MismatchError(f"the tensors at {plain(str(path))} are not next to each other; ask for each of them")
@@ -81,23 +103,26 @@ class Axes(Mapping[Path, slice]):
             raise TypeError(f"unravel takes a tensor, not {type(vector).__name__}")
         if tuple(vector.shape) != (self.size,):
             raise MismatchError(f"the axes describe a vector of shape ({self.size},), not {tuple(vector.shape)}")
-        tensors: dict[Hashable, Any] = {}
-        leaves = {}
-        for node, where in self._parts.items():
-            part = self._live[node]
-            # JAX cannot donate one buffer twice, so its ties come apart.
-            if library == "jax" or part not in tensors:
-                view = vector[where].reshape(part.shape)
-                tensors[part] = _as(view, library, _dtype(part.dtype)) if self._is_mixed else view
-            leaves[node] = tensors[part]
-        return self._live.rebuilt(leaves, 0, {"unbuilt": _build_registered})
+        # JAX cannot donate one buffer twice, so its ties come apart.
+        runs = [(*part, 1) for part in self._parts] if library == "jax" else self._runs
+        is_mixed, tensors = len({dtype for _, _, dtype, _ in runs}) > 1, list[Any]()
+        for start, shape, dtype, count in runs:
+            views = _views(vector, start, shape, count)
+            tensors += [_as(view, library, _dtype(dtype)) for view in views] if is_mixed else views
+        if len(tensors) < len(self._parts):
+            tensors = [tensors[self._positions[part]] for part in self._parts]
+        return self._live.rebuilt(dict(zip(self._nodes, tensors)), 0, {"unbuilt": _build_registered})
 
 
 registry.register(Axes, to_state=lambda axes: axes._live[0], from_state=Axes, name="nestsave.Axes")
 
 
-def _slice(part: Any) -> slice:
-    return slice(part.start, part.start + math.prod(part.shape))
+def _views(vector: Any, start: int, shape: Shape, count: int) -> list[Any]:
+    """Taking a row is one call, where a slice and a reshape are two."""
+    run = vector[start : start + count * math.prod(shape)]
+    if count == 1:
+        return [run if len(shape) == 1 else run.reshape(shape)]
+    return list(map(run.reshape((count, *shape)).__getitem__, range(count)))
 
 
 def _dtype(label: str) -> DType:
@@ -125,27 +150,35 @@ def _module(library: str) -> Any:
     return sys.modules["jax.numpy" if library == "jax" else library]
 
 
-def _numeric(live: Live, action: str) -> dict[int, specs.Spec]:
+def _numeric(live: Live, action: str) -> dict[int, Spec]:
     """The tensors of numbers outside static fields. Others, such as PRNG keys and strings, are like any other leaf."""
-    found = {}
-    for node, _ in live.walk(0, lambda _: False):
-        if live.tree.type(node) == REFUSED:
-            value, error = live.tree.payloads[node]
-            if code.holds_tensors(value) or isinstance(value, dict | list):
-                where = live.paths.describe(node)
-                raise UnsupportedTypeError(f"cannot {action} {where} ({code.name_of(type(value))}): {error}")
-        elif live.is_tensor(node):
-            spec = specs.spec_of(live[node], live.tree.type(node).kind)
-            if casts.widened(spec.dtype) is not None and not spec.variant.startswith(specs.KEY):
-                found[node] = spec
-    return found
+    for node in _exposed(live, REFUSED.__eq__):
+        value, error = live.tree.payloads[node]
+        if code.holds_tensors(value) or isinstance(value, dict | list):
+            where = live.paths.describe(node)
+            raise UnsupportedTypeError(f"cannot {action} {where} ({code.name_of(type(value))}): {error}")
+    nodes = _exposed(live, is_tensor)
+    distinct, positions = specs.specs_of(take(live.objects, nodes))
+    found = {
+        node: distinct[at] or specs.spec_of(live[node], live.tree.type(node).kind) for node, at in zip(nodes, positions)
+    }
+    others = {s for s in _distinct(found) if casts.widened(s.dtype) is None or s.variant.startswith(specs.KEY)}
+    return {node: spec for node, spec in found.items() if spec not in others} if others else found
+
+
+def _distinct(found: dict[int, Spec]) -> list[Spec]:
+    return list(dict(zip(map(id, found.values()), found.values())).values())
+
+
+def _exposed(live: Live, test: Callable[[Type], object]) -> list[int]:
+    return (live.tree.mask(test) & live.exposed).nonzero()[0].tolist()
 
 
 def _composites(live: Live) -> list[int]:
-    nodes = (node for node, _ in live.walk(0, lambda _: False))
-    return [node for node in nodes if live.tree.type(node).kind in ("masked", "sparse") and live.is_composite(node)]
+    return list(filter(live.is_composite, _exposed(live, lambda origin: origin.kind in ("masked", "sparse"))))
 
 
+@collector.paused()
 def ravel(tree: Any) -> tuple[Any, Axes]:
     """One new vector of all the numeric tensors of a tree, in their own library, and the axes that name its parts.
 
@@ -157,25 +190,35 @@ def ravel(tree: Any) -> tuple[Any, Axes]:
         raise UnsupportedTypeError(f"cannot ravel {live.paths.describe(node)}: make it a dense array first")
     library = next((spec.library for spec in found.values()), "numpy")
     for node, spec in found.items():
-        if spec.library != library or not hasattr(spec.like, "reshape"):
+        if spec.library != library or (library == "jax" and not hasattr(live[node], "reshape")):
             what = "abstract" if spec.library == library else f"a {spec.library} tensor among {library} tensors"
             raise UnsupportedTypeError(f"cannot ravel {live.paths.describe(node)}: it is {what}")
-    dtype = _common({spec.dtype for spec in found.values()}, library)
-    parts: dict[Hashable, Any] = {}
-    leaves, pieces, size = {}, [], 0
+    labels = {spec.dtype: dtypes.label(spec.dtype) for spec in _distinct(found)}
+    dtype, ties = _common(set(labels), library), live.ties(list(found))
+    leaves, pieces, size = dict[int, Any](), [], 0
     for node, spec in found.items():
-        if (tie := live.tie(node)) not in parts:
+        if ties.get(node, node) != node:
+            leaves[node] = leaves[ties[node]]
+            continue
+        tensor = np.asarray(live.objects[node]) if library == "numpy" else live.objects[node]
+        if len(labels) > 1:
             _check_exact(live, node, spec, dtype)
-            parts[tie] = _Part(size, spec.shape, dtypes.label(spec.dtype))
-            pieces.append(_as(np.asarray(spec.like) if library == "numpy" else spec.like, library, dtype).reshape(-1))
-            size += math.prod(spec.shape)
-        leaves[node] = parts[tie]
+            tensor = _as(tensor, library, dtype)
+        leaves[node] = tuple.__new__(_Part, (size, spec.shape, labels[spec.dtype]))
+        pieces.append(tensor)
+        size += math.prod(spec.shape)
 
     def defer(node: int, children: list[Any]) -> Any:
         return _Unbuilt(children[0], live.tree.type(node).name)
 
-    vector = _module(library).concatenate(pieces) if pieces else np.empty(0, dtype)
+    vector = _joined(pieces, library) if pieces else np.empty(0, dtype)
     return vector, Axes(live.rebuilt(leaves, 0, {"registered": defer}))
+
+
+def _joined(tensors: list[Any], library: str) -> Any:
+    if library == "numpy":
+        return np.concatenate(tensors, axis=None)
+    return _module(library).concatenate([tensor.ravel() for tensor in tensors])
 
 
 def _common(found: set[DType], library: str) -> DType:
@@ -185,13 +228,13 @@ def _common(found: set[DType], library: str) -> DType:
     return sys.modules["jax"].dtypes.canonicalize_dtype(dtype) if library == "jax" else dtype
 
 
-def _check_exact(live: Live, node: int, spec: specs.Spec, dtype: DType) -> None:
+def _check_exact(live: Live, node: int, spec: Spec, dtype: DType) -> None:
     """Only integers can be lost, where the widest dtype is a float or (in JAX) has only 32 bits."""
     if spec.dtype == dtype or spec.dtype.kind not in "iu" or 0 in spec.shape:
         return
     most = int(np.iinfo(dtype).max) if dtype.kind in "iu" else 2 ** (np.finfo(dtype).nmant + 1)
     if np.iinfo(spec.dtype).max > most:
-        values = spec.like.cpu().numpy() if spec.library == "torch" else spec.like
+        values = live[node].cpu().numpy() if spec.library == "torch" else live[node]
         if (largest := max(int(values.max()), -int(values.min()))) > most:
             raise UnsupportedTypeError(
                 f"cannot ravel {live.paths.describe(node)}: it reaches {largest:,}, and the vector's dtype, {dtype},"
@@ -199,15 +242,22 @@ def _check_exact(live: Live, node: int, spec: specs.Spec, dtype: DType) -> None:
             )
 
 
+@collector.paused()
 def zeros_like(tree: Any) -> Any:
     """A tree of new containers in which each numeric tensor is zeros. Ties and all other leaves stay as they are."""
     live = Live(tree)
-    zeros: dict[Hashable, Any] = {}
-    leaves = {}
-    for node, spec in _numeric(live, "make zeros like").items():
-        if (tie := live.tie(node)) not in zeros:
-            zeros[tie] = _module(spec.library).zeros_like(spec.like)
-        leaves[node] = zeros[tie]
+    found = _numeric(live, "make zeros like")
+    ties, leaves = live.ties(list(found)), dict[int, Any]()
+    zeros = {spec.library: _module(spec.library).zeros_like for spec in _distinct(found)} | {"numpy": _numpy_zeros}
+    for node, spec in found.items():
+        first = ties.get(node, node)
+        leaves[node] = zeros[spec.library](live.objects[node]) if first == node else leaves[first]
     for node in _composites(live):
         leaves[node] = _module("torch" if live.tree.type(node).kind == "sparse" else "numpy").zeros_like(live[node])
     return live.rebuilt(leaves)
+
+
+def _numpy_zeros(array: Any) -> Any:
+    """`np.zeros` is five times as fast, and touches no memory, but keeps neither the class nor the order."""
+    is_plain = type(array) is np.ndarray and array.flags.c_contiguous
+    return np.zeros(array.shape, array.dtype) if is_plain else np.zeros_like(array)

@@ -11,6 +11,7 @@ from nestsave.restoring.target import Role
 from nestsave.restoring.transfer import Transfer
 from nestsave.text import listing, plain
 from nestsave.tree import optimizers, pytrees
+from nestsave.tree.live import is_ordinary
 
 
 def restore(plan: Plan, transfer: Transfer) -> Any:
@@ -21,11 +22,14 @@ def restore(plan: Plan, transfer: Transfer) -> Any:
     transfer.run(plan.fills)
 
     copies = _Copies(plan)
-    dressed = {node: copies.dressed(live[node], fill.tensor) for node, fill in plan.tensors.items()}
-    leaves |= plan.filled(copies.of) | dressed
-    for node in target.having(Role.TENSOR):
+    in_torch = (node for node in live.tree.where(lambda origin: origin.kind == "torch") if node in plan.tensors)
+    dressed = {node: copies.dressed(live[node], plan.tensors[node].tensor) for node in in_torch}
+    leaves |= plan.filled(copies.of)
+    leaves |= dressed
+    kept = [node for node in target.having(Role.TENSOR) if node not in leaves]
+    for node in kept:
         # An object may adopt the tensors of its state, and would then share those that are kept with the template.
-        if node not in leaves and node in target.owners and target.tree.type(node).kind != "jax":
+        if node in target.owners and target.tree.type(node).kind != "jax":
             leaves[node] = copies.of(live[node])
     special = {"variable": copies.variable}
     for node in target.stateful:
@@ -36,7 +40,7 @@ def restore(plan: Plan, transfer: Transfer) -> Any:
         else:
             leaves[node] = copies.of(live[node])
             load_state(target, node, leaves[node], state)
-    leaves |= {node: copies.made(live[node]) for node in target.having(Role.TENSOR) if node not in leaves}
+    leaves |= {node: copies.made(live[node]) for node in kept if node not in leaves}
     if empty := [plain(plan.findings.names.text(name)) for name, buffer in target.outside_state() if buffer.is_meta]:
         problem = f"these buffers are outside state_dict(), so they stay on the meta device: {listing(empty)}"
         warnings.warn(f"{transfer.checkpoint.name}: {problem}", stacklevel=3)
@@ -49,12 +53,11 @@ class _Copies:
     def __init__(self, plan: Plan) -> None:
         self._live = live = plan.target.live
         self._memo: dict[int, Any] = {}
-        loaded = {live.tie(node): fill.tensor for node, fill in plan.tensors.items()}
-        for holder in map(live.__getitem__, plan.target.stateful):
-            if optimizers.is_module(holder):
-                for tensor in (*holder.parameters(), *holder.buffers()):
-                    if (new := loaded.get(optimizers.view_of(tensor))) is not None and _is_ordinary(tensor):
-                        self.dressed(tensor, new)
+        if modules := list(filter(optimizers.is_module, map(live.__getitem__, plan.target.stateful))):
+            loaded = {live.tie(node): fill.tensor for node, fill in plan.tensors.items()}
+            for tensor in (tensor for module in modules for tensor in (*module.parameters(), *module.buffers())):
+                if (new := loaded.get(optimizers.view_of(tensor))) is not None and is_ordinary(type(tensor)):
+                    self.dressed(tensor, new)
 
     def of(self, original: Any) -> Any:
         made = copy.deepcopy(original, self._memo)
@@ -70,15 +73,13 @@ class _Copies:
 
     def dressed(self, old: Any, new: Any) -> Any:
         """A loaded tensor as a parameter, or as needing gradients, if the template's is."""
-        if not hasattr(old, "requires_grad"):
-            return new
         if id(old) not in self._memo:
             parameter = sys.modules["torch"].nn.Parameter
             if isinstance(old, parameter):
                 new = parameter(new, old.requires_grad)
             elif old.requires_grad:
                 new = new.detach().requires_grad_()
-            if _is_ordinary(old):
+            if is_ordinary(type(old)) and vars(old):
                 vars(new).update(vars(old))
             self._memo[id(old)] = new
         return self._memo[id(old)]
@@ -87,7 +88,3 @@ class _Copies:
         if id(self._live[node]) not in self._memo:
             self._memo[id(self._live[node])] = self._live.remake(node, children)
         return self._memo[id(self._live[node])]
-
-
-def _is_ordinary(tensor: Any) -> bool:
-    return type(tensor) in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)

@@ -1,6 +1,8 @@
 """The few checks that depend on values. They read the file, but change nothing."""
 
+import ctypes
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,8 @@ from nestsave.store.index import Index
 from nestsave.tensors import dtypes, regions
 from nestsave.text import plain
 from nestsave.tree.optimizers import is_distributed
+
+_NO_BYTES = ctypes.c_char * 0
 
 
 def out_of_range(findings: Findings, fill: Fill, error: casts.RangeError) -> None:
@@ -35,7 +39,7 @@ def check_casts(transfer: Transfer, findings: Findings, fills: list[Fill]) -> No
 
 
 def conflict(findings: Findings, first: int, second: int) -> None:
-    other = plain(findings.names.text(first), 80)
+    other = plain(findings.texts([first])[0], 80)
     findings.differ(second, Difference("tie", f"differs from {other}", "shares its memory", "select= one of them"))
 
 
@@ -96,8 +100,29 @@ def _span(fill: Fill) -> _Span:
     return _Span(fill, device, address, strides, address + back, address + sum(reaches) - back + width)
 
 
+def _bounds(fill: Fill) -> tuple[int, int]:
+    tensor, library = fill.tensor, fill.spec.library
+    if library == "torch" and tensor.is_contiguous():
+        return (address := tensor.data_ptr()), address + tensor.nbytes
+    if library == "numpy" and tensor.flags.c_contiguous and tensor.dtype.isbuiltin == 1:
+        return (address := ctypes.addressof(_NO_BYTES.from_buffer(tensor))), address + tensor.nbytes
+    return (span := _span(fill)).low, span.high
+
+
+def _crowded(fills: list[Fill]) -> list[Fill]:
+    """Leave out the tensors that surely overlap no other, which is nearly all of them."""
+    if all(fill.spec.library == "numpy" and fill.tensor.flags.owndata for fill in fills):
+        return []
+    samples = {type(fill.tensor): fill.tensor for fill in fills}
+    local = {cls for cls, tensor in samples.items() if not is_distributed(tensor)}
+    fills = [f for f in fills if isinstance(f.source, int) and 0 not in f.spec.shape and type(f.tensor) in local]
+    bounds = np.fromiter(itertools.chain.from_iterable(map(_bounds, fills)), np.uint64, 2 * len(fills))
+    order = np.argsort(bounds[::2])
+    touches = bounds[::2][order][1:] < np.maximum.accumulate(bounds[1::2][order])[:-1]
+    return list(map(fills.__getitem__, np.union1d(order[1:][touches], order[:-1][touches]).tolist()))
+
+
 def _clusters(fills: list[Fill]) -> Iterator[list[_Span]]:
-    fills = [f for f in fills if isinstance(f.source, int) and 0 not in f.spec.shape and not is_distributed(f.tensor)]
     cluster, high = list[_Span](), 0
     for span in sorted(map(_span, fills), key=lambda span: (span.device, span.low)):
         if cluster and (span.device != cluster[0].device or span.low >= high):
@@ -110,7 +135,7 @@ def _clusters(fills: list[Fill]) -> Iterator[list[_Span]]:
 
 def check_overlaps(transfer: Transfer, findings: Findings, fills: list[Fill]) -> None:
     """Different views of one memory, such as a matrix and its transpose, must agree. A rehearsal tells if they do."""
-    for cluster in _clusters(fills):
+    for cluster in _clusters(_crowded(fills)):
         if len(cluster) < 2:
             continue
         low = cluster[0].low

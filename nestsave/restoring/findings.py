@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 from nestsave.errors import MismatchError
 from nestsave.restoring import hints
@@ -10,16 +10,20 @@ from nestsave.restoring.options import Matching
 from nestsave.restoring.report import Difference, Report
 from nestsave.tensors.dtypes import Shape
 from nestsave.text import plain
-from nestsave.tree.names import Names
+from nestsave.tree.names import Outline
 
 _SAMPLE = 2000
 
 
 class Findings:
-    """Everything is kept by name. Missing and unexpected leaves come with a shape, which guides the hints."""
+    """Everything is kept by name. Missing and unexpected leaves come with a shape, which guides the hints.
 
-    def __init__(self, names: Names, options: Matching) -> None:
-        self.names, self.options = names, options
+    `~node` stands for the name of a node of the target, so that no name is made unless it is shown.
+    """
+
+    def __init__(self, target: Outline, options: Matching) -> None:
+        self.names, self.options, self._target = target.names, options, target
+        self.texts = functools.partial(_texts, target)
         self.loaded: list[int] = []
         self.missing: list[tuple[int, Hashable]] = []
         self.unexpected: list[tuple[int, Hashable]] = []
@@ -31,6 +35,7 @@ class Findings:
         self._refused: set[int] = set()
 
     def differ(self, name: int, difference: Difference, *, allowed: bool = False) -> None:
+        name = self._target[~name] if name < 0 else name
         if not allowed or name not in self._mismatched:
             self._mismatched[name] = difference._replace(hint="") if allowed else difference
         if not allowed:
@@ -53,16 +58,16 @@ class Findings:
         return not (self._refused or lacks or (self.unexpected and self.options.unexpected == "error"))
 
     def report(self) -> Report:
-        text = self.names.text
+        texts = self.texts
         report = Report(
-            functools.partial(_texts, self.names, self.loaded),
+            functools.partial(texts, self.loaded),
             self.ok,
-            [text(name) for name, _ in self.missing],
-            [text(name) for name, _ in self.unexpected],
-            {text(name): difference for name, difference in self._mismatched.items()},
-            {text(old): text(new) for old, new in self.renamed},
-            {text(name): difference for name, difference in self.static.items()},
-            _texts(self.names, self.not_restored),
+            texts(name for name, _ in self.missing),
+            texts(name for name, _ in self.unexpected),
+            dict(zip(texts(self._mismatched), self._mismatched.values())),
+            dict(zip(texts(old for old, _ in self.renamed), texts(new for _, new in self.renamed))),
+            dict(zip(texts(self.static), self.static.values())),
+            texts(self.not_restored),
         )
         if self.missing and self.unexpected:
             self._suggest(report)
@@ -77,7 +82,7 @@ class Findings:
             {path: shape for path, (_, shape) in zip(paths, found) if shape is not None}
             for paths, found in ((report.missing, self.missing), (report.unexpected, self.unexpected))
         )
-        matched = _texts(self.names, self.loaded[:: 1 + len(self.loaded) // _SAMPLE])
+        matched = self.texts(self.loaded[:: 1 + len(self.loaded) // _SAMPLE])
         if found := hints.guess(missing, unexpected, matched):
             report.suggested_rename = found.rules
             if len(found.sources) < len(unexpected) and (at := found.subtree(self.subtrees())) and not self.renamed:
@@ -90,7 +95,7 @@ class Findings:
     def raise_unless_ok(self, file: str) -> None:
         if not self.ok:
             report = self.report()
-            refused = set(map(self.names.text, self._refused))
+            refused = set(self.texts(self._refused))
             # The message has only what the options do not allow.
             blamed = dataclasses.replace(
                 report,
@@ -103,5 +108,5 @@ class Findings:
             raise error
 
 
-def _texts(names: Names, some: list[int]) -> list[str]:
-    return list(map(names.text, some))
+def _texts(target: Outline, names: Iterable[int]) -> list[str]:
+    return target.names.texts(target[~name] if name < 0 else name for name in names)

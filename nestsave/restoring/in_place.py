@@ -110,11 +110,11 @@ class _Assignments:
         self._refusals: dict[int, str] = {}
         self._sealed, self._converted = self._below("flax"), self._below("registered")
         for fill in plan.moments:
-            fill.tensor = None if specs.why_not_writable(fill.spec) else fill.spec.like
+            fill.tensor = None if specs.why_not_writable(fill.spec, fill.like) else fill.like
         for node, fill in plan.tensors.items():
-            reason = specs.why_not_writable(fill.spec) or self._converted.get(node)
+            reason = specs.why_not_writable(fill.spec, fill.like) or self._converted.get(node)
             if reason is None:
-                fill.tensor = fill.spec.like
+                fill.tensor = fill.like
             elif self._is_in_variable(node):
                 self._replace(node)
             elif node not in self.target.owners or self._would_be_ignored(node):
@@ -146,7 +146,7 @@ class _Assignments:
                 continue
             first = firsts.setdefault(place, node)
             if first != node and pack(erase(plan.values[first]).payloads) != pack(erase(value).payloads):
-                checks.conflict(plan.findings, self.target.names[first], self.target.names[node])
+                checks.conflict(plan.findings, ~first, ~node)
 
     def _below(self, kind: str) -> dict[int, str]:
         """The nodes inside a FrozenDict, or in the state of a registered class, which may be only a copy."""

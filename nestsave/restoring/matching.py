@@ -2,11 +2,11 @@
 
 import enum
 import reprlib
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from nestsave import collector
 from nestsave.checkpoint import Checkpoint
 from nestsave.errors import UnsupportedTypeError
 from nestsave.packing import pack, parsing
@@ -21,28 +21,32 @@ from nestsave.restoring.specs import Spec
 from nestsave.restoring.target import Role, Target, is_generator
 from nestsave.restoring.transfer import Fill
 from nestsave.tensors import dtypes, libraries
+from nestsave.tensors.dtypes import Array
 from nestsave.text import plain
 from nestsave.tree import code, generators, values
 from nestsave.tree.build import build
 from nestsave.tree.classes import Marker
 from nestsave.tree.erase import erase
+from nestsave.tree.live import is_tensor
 from nestsave.tree.names import Names
-from nestsave.tree.nodes import LEAVES, SEQUENCE, TENSOR, Static, Tree
+from nestsave.tree.nodes import LEAVES, SEQUENCE, TENSOR, Static, Tree, take
 from nestsave.tree.paths import Path
 from nestsave.tree.select import Patterns
 from nestsave.tree.standins import Opaque
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _NO_SHAPE = "value"
+_LEAF_ROLES = (Role.TENSOR, Role.VALUE, Role.GENERATOR)
 
 
 def match(checkpoint: Checkpoint, root: Any, at: Path | None, select: Patterns | None, options: Matching) -> Plan:
     """Reads no tensor data."""
-    names = Names()
-    saved, target = Saved(checkpoint, at, select, names), Target(root, names)
-    saved.rename(options, target)
-    plan = Plan(saved, target, Findings(names, options))
-    _Matcher(plan).run()
+    with collector.paused():
+        names = Names()
+        saved, target = Saved(checkpoint, at, select, names), Target(root, names)
+        saved.rename(options, target)
+        plan = Plan(saved, target, Findings(target.names, options))
+        _Matcher(plan).run()
     return plan
 
 
@@ -50,11 +54,13 @@ class _Matcher:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.saved, self.target, self.findings = plan, plan.saved, plan.target, plan.findings
         self.live = plan.target.live
-        self._ties: dict[Hashable, Fill | None] = {}
+        self._tensors = self.target.having(Role.TENSOR)
+        self._firsts = self.live.ties(self._tensors)
+        self._ties: dict[int, Fill | None] = {}  # by the first node of each
         self._unfilled: list[int] = []
 
     def run(self) -> None:
-        saved, findings = self.saved, self.findings
+        saved, findings, plan = self.saved, self.findings, self.plan
         matchers = {
             Role.TENSOR: self._tensor,
             Role.VALUE: self._value,
@@ -66,15 +72,20 @@ class _Matcher:
             Role.LIST: self._list,
             Role.UNKNOWN: self._unknown,
         }
+        evident = saved.evident(self.target)
+        plan.tensors = self._exact_fits(evident)
         for node, role in self.target.slots.items():
-            is_leaf = role in (Role.TENSOR, Role.VALUE, Role.GENERATOR)
-            source = saved.leaf(self.target, node) if is_leaf else saved.anything(self.target, node)
-            if source is not None and matchers[role](node, self.target.names[node], source):
+            if node in plan.tensors:
+                plan.fills.append(plan.tensors[node])
+                findings.loaded.append(~node)
+                continue
+            source = saved.find(self.target, node, evident.item(node), only_leaves=role in _LEAF_ROLES)
+            if source is not None and matchers[role](node, ~node, source):
                 saved.take(source)
             elif role not in (Role.FIXED, Role.LIST):
                 self._unfilled.append(node)
         for node in self._unfilled:
-            self._absent(node, self.target.names[node])
+            self._absent(node, ~node)
         for node in saved.left_over():
             findings.unexpected.append(
                 (saved.name(node), saved.form(node).shape if saved.is_tensor(node) else _NO_SHAPE)
@@ -85,9 +96,29 @@ class _Matcher:
         findings.renamed, findings.subtrees = saved.renames(), saved.subtrees
         findings.not_restored += [name for name, _ in self.target.outside_state()]
 
+    def _exact_fits(self, evident: Array) -> dict[int, Fill]:
+        """Settle at once the untied tensors whose source has their very form, since there is nothing to say of them."""
+        saved, index = self.saved, self.saved.checkpoint.reader.index
+        is_usual = saved.tree.mask(lambda t: is_tensor(t) and t.name != "weak" and not t.name.startswith(specs.KEY))
+        is_candidate = (evident >= 0) & is_usual[evident]
+        is_candidate[list(self._firsts)] = False
+        nodes = np.array(self._tensors, np.int64)[is_candidate[self._tensors]]
+        tensors = np.array(list(map(saved.tree.payloads.__getitem__, evident[nodes].tolist())), np.int64)
+        distinct, positions = specs.specs_of(take(self.live.objects, nodes.tolist()))
+        forms: dict[Any, int] = {form: number for number, form in enumerate(index.forms)}
+        wanted = [forms.get(spec[1:3], -1) if spec and not spec.variant and _holds(spec) else -1 for spec in distinct]
+        fits = np.array(wanted, np.int64)[positions] == index.tensor_forms[tensors]
+        saved.take_leaves(evident[nodes[fits]])
+        chosen, objects = list[Any](distinct), self.live.objects
+        return {
+            node: Fill(~node, tensor, (spec := chosen[position]).dtype, spec, objects[node])
+            for node, tensor, position, fit in zip(nodes.tolist(), tensors.tolist(), positions, fits.tolist())
+            if fit
+        }
+
     def _absent(self, node: int, name: int) -> None:
         value, role = self.live[node], self.target.slots[node]
-        if role is Role.TENSOR and (tie := self.live.tie(node)) in self._ties:
+        if role is Role.TENSOR and (tie := self._firsts.get(node)) in self._ties:
             if (fill := self._ties[tie]) is not None:
                 self.plan.tensors[node] = fill
                 self.findings.loaded.append(name)
@@ -101,12 +132,12 @@ class _Matcher:
     def _tensor(self, node: int, name: int, source: int) -> bool:
         saved, spec = self.saved, self._spec(node)
         if saved.is_tensor(source):
-            fill = self.plan.fill(name, source, spec)
+            fill = self.plan.fill(name, source, spec, self.live[node])
         elif saved.is_none(source) or saved.tree.type(source).core not in LEAVES:
             return False
         else:
-            fill = self._number_as_tensor(name, source, spec)
-        first = self._ties.setdefault(self.live.tie(node), fill)
+            fill = self._number_as_tensor(node, name, source, spec)
+        first = self._ties.setdefault(self._firsts.get(node, node), fill)
         if fill is None or first is None:
             return True
         if fill is first:
@@ -123,13 +154,13 @@ class _Matcher:
     def _spec(self, node: int) -> Spec:
         try:
             spec = specs.spec_of(self.live[node], self.target.tree.type(node).kind)
-            if spec.library == "jax" and not libraries.adapter("jax").holds(spec.dtype):
+            if not _holds(spec):
                 raise UnsupportedTypeError(f"JAX cannot hold {dtypes.label(spec.dtype)}; set jax_enable_x64")
         except UnsupportedTypeError as error:
             raise UnsupportedTypeError(f"cannot restore {self.live.paths.describe(node)}: {error}") from None
         return spec
 
-    def _number_as_tensor(self, name: int, source: int, spec: Spec) -> Fill | None:
+    def _number_as_tensor(self, node: int, name: int, source: int, spec: Spec) -> Fill | None:
         """A step counter is a Python number until the first compiled step, and a tensor from then on."""
         number = None if self.saved.tree.type(source).core == TENSOR else self._build(source)
         array = np.array(number if isinstance(number, _NUMBERS) else None)
@@ -137,7 +168,7 @@ class _Matcher:
             wanted = f"{specs.label(spec.dtype, spec.variant)} {spec.shape}"
             self.findings.differ(name, Difference("type", self._describe(source), wanted))
             return None
-        fill = Fill(name, array, dtypes.carried(array.dtype), spec)
+        fill = Fill(name, array, dtypes.carried(array.dtype), spec, self.live[node])
         try:
             is_exact = casts.cast(array, spec.dtype).item() == array.item()
         except casts.RangeError as error:
@@ -231,10 +262,11 @@ class _Matcher:
         return True
 
     def _optimizer(self, node: int, name: int, source: int) -> bool:
-        return match_optimizer(self.plan, node, name, source)
+        return match_optimizer(self.plan, node, source)
 
     def _list(self, node: int, name: int, source: int) -> bool:
-        is_comparable = name not in self.saved.changed and not self.findings.options.renumber
+        is_moved = bool(self.saved.changed) and self.target.names[node] in self.saved.changed
+        is_comparable = not is_moved and not self.findings.options.renumber
         if is_comparable and self.saved.tree.type(source).core == SEQUENCE:
             self.findings.check_length(name, self.saved.tree.arity(source), self.target.tree.arity(node))
         return False
@@ -265,8 +297,14 @@ _SHORT = reprlib.Repr()
 _SHORT.maxother = _SHORT.maxstring = 80
 
 
+def _holds(spec: Spec) -> bool:
+    return spec.library != "jax" or libraries.adapter("jax").holds(spec.dtype)
+
+
 def _same(one: Tree, first: int, other: Tree, second: int) -> bool:
     """Whether two subtrees would be saved alike. The first holds no tensors."""
+    if one.types[first] == other.types[second] == 0 and (value := one.payloads[first]) and value == value:
+        return type(value) is type(other.payloads[second]) and value == other.payloads[second]  # not zero, nor NaN
     ours, theirs = range(first, one.ends[first]), range(second, other.ends[second])
     if list(map(one.type, ours)) != list(map(other.type, theirs)):
         return False

@@ -31,7 +31,7 @@ class _Stored:
     node: int
 
 
-def match_optimizer(plan: Plan, node: int, name: int, source: int) -> bool:
+def match_optimizer(plan: Plan, node: int, source: int) -> bool:
     """False if the file has no optimizer's state there."""
     tree = plan.saved.tree
     if tree.has_any(plan.saved.omitted, source):
@@ -40,7 +40,7 @@ def match_optimizer(plan: Plan, node: int, name: int, source: int) -> bool:
     state = build(tree.subtree(source), list(map(_Stored, nodes)), libraries.NAMES)
     if not _is_state(state):
         return False
-    _Match(plan, node, name, source, state, nodes).run()
+    _Match(plan, node, source, state, nodes).run()
     return True
 
 
@@ -66,8 +66,9 @@ def _members(state: dict[str, Any]) -> list[tuple[Any, int, Any]]:
 
 
 class _Match:
-    def __init__(self, plan: Plan, node: int, name: int, source: int, state: Any, tensors: list[int]) -> None:
-        self.plan, self.findings, self.node, self.name, self.source = plan, plan.findings, node, name, source
+    def __init__(self, plan: Plan, node: int, source: int, state: Any, tensors: list[int]) -> None:
+        self.plan, self.findings, self.node, self.source = plan, plan.findings, node, source
+        self.name = plan.target.names[node]
         self.theirs, self.ours = state, plan.target.live[node]
         self.optimizer = plan.target.holder(node)
         self.parameters = optimizers.parameters(self.optimizer)
@@ -153,10 +154,10 @@ class _Match:
             name = self._at("state", key, field)
             if isinstance(value, _Stored):
                 if libraries.library_of(type(current.get(field))) == "torch":
-                    fill = self.plan.fill(name, value.node, specs.spec_of(current[field], "torch"))
+                    fill = self.plan.fill(name, value.node, specs.spec_of(current[field], "torch"), current[field])
                     self.plan.moments += [fill] if fill else []
                 else:
-                    fill = self.plan.fill(name, value.node, self._fresh(field, value.node, parameter, shapes))
+                    fill = self.plan.fill(name, value.node, *self._fresh(field, value.node, parameter, shapes))
                 self.fills[value.node] = fill
                 if fill is None:
                     continue
@@ -168,22 +169,22 @@ class _Match:
         library, variant = ("torch", "") if self.plan.saved.is_tensor(node) else (origin.kind, origin.name)
         return Spec(library, *self.plan.saved.form(node), variant)
 
-    def _fresh(self, field: Any, node: int, parameter: Any, siblings: set[Shape]) -> Spec:
-        """What to expect of state that does not exist yet, judging by its parameter."""
+    def _fresh(self, field: Any, node: int, parameter: Any, siblings: set[Shape]) -> tuple[Spec, Any]:
+        """What to expect of state that does not exist yet, judging by its parameter; and the tensor to place it like."""
         saved, torch = self._as_saved(node), sys.modules["torch"]
         if field == "step" or saved.library != "torch" or torch.nn.parameter.is_lazy(parameter):
-            return saved
+            return saved, None
         wanted = specs.spec_of(parameter, "torch")
         if field not in _ELEMENTWISE and (not saved.shape or saved.shape != wanted.shape):
             # Factored and flattened state, as in Adafactor and L-BFGS, has shapes of its own.
             factored = all(have in (1, want) for have, want in zip(saved.shape, wanted.shape))
             if factored or wanted.shape in siblings or len(saved.shape) != len(wanted.shape):
-                return saved
+                return saved, None
             if saved.shape == (sum(each.numel() for each in self.parameters),):
-                return saved
+                return saved, None
         # Unless the optimizer has its own way, torch would cast the state to the parameter's dtype in silence.
         casts = type(self.optimizer).load_state_dict is torch.optim.Optimizer.load_state_dict
-        return wanted if casts and parameter.is_floating_point() else wanted._replace(dtype=saved.dtype)
+        return wanted if casts and parameter.is_floating_point() else wanted._replace(dtype=saved.dtype), parameter
 
     def _groups(self) -> None:
         theirs, ours, findings = self.theirs["param_groups"], self.ours["param_groups"], self.findings
@@ -192,7 +193,7 @@ class _Match:
             for key, value in saved.items():
                 if isinstance(value, _Stored) and libraries.library_of(type(group.get(key))) == "torch":
                     name, spec = self._at("param_groups", number, key), specs.spec_of(group[key], "torch")
-                    self.fills[value.node] = self.plan.fill(name, value.node, spec)
+                    self.fills[value.node] = self.plan.fill(name, value.node, spec, group[key])
             findings.loaded += [self._at("param_groups", number, key) for key in _settings(saved)]
             lacking = (key for key in group if key not in saved and key not in _OWN)
             findings.missing += [(self._at("param_groups", number, key), None) for key in lacking]

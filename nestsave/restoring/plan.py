@@ -52,14 +52,14 @@ class Plan:
         )
         return allowed
 
-    def fill(self, name: int, source: int, spec: Spec) -> Fill | None:
+    def fill(self, name: int, source: int, spec: Spec, like: Any = None) -> Fill | None:
         """The fill from a tensor node of the file, if that fits."""
         (dtype, shape), origin = self.saved.form(source), self.saved.tree.type(source)
         if not self.fits(name, dtype, shape, origin.name, spec):
             return None
         if spec.library == "jax" and origin.name == "weak":  # it decides the dtype of later results
             spec = spec._replace(variant=origin.name)
-        return Fill(name, self.saved.tree.payloads[source], dtype, spec)
+        return Fill(name, self.saved.tree.payloads[source], dtype, spec, like)
 
     def check(self, transfer: Transfer) -> None:
         """Raise unless the file fits, in its values too."""

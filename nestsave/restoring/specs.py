@@ -1,6 +1,7 @@
 """What a live tensor asks of the values that go into it, and how to make or fill one like it."""
 
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from nestsave.errors import UnsupportedTypeError
 from nestsave.sharding import layouts
 from nestsave.tensors import dtypes, libraries, numpy_adapter, regions
 from nestsave.tensors.dtypes import Array, DType, Shape
+from nestsave.tree.live import is_ordinary
 from nestsave.tree.optimizers import is_distributed
 
 KEY = "key:"  # starts the variant of a JAX PRNG key, which is stored as its words
@@ -19,7 +21,6 @@ class Spec(NamedTuple):
     dtype: DType  # carried
     shape: Shape
     variant: str = ""
-    like: Any = None  # the tensor whose device and layout to follow
 
 
 def spec_of(tensor: Any, library: str) -> Spec:
@@ -31,10 +32,10 @@ def spec_of(tensor: Any, library: str) -> Spec:
             from nestsave.sharding import torch_layout
 
             torch_layout.check(tensor)
-        return Spec(library, dtype, tuple(tensor.shape), "", tensor)
+        return Spec(library, dtype, tuple(tensor.shape))
     if isinstance(tensor.dtype, np.dtype):
         variant = numpy_adapter.variant(tensor) if library == "numpy" else ""
-        return Spec(library, dtypes.carried(tensor.dtype), tuple(tensor.shape), variant, tensor)
+        return Spec(library, dtypes.carried(tensor.dtype), tuple(tensor.shape), variant)
     jax, algorithms = sys.modules["jax"], []
 
     def words(key: Any) -> Any:
@@ -42,26 +43,37 @@ def spec_of(tensor: Any, library: str) -> Spec:
         return jax.random.key_data(key)
 
     data = jax.eval_shape(words, jax.ShapeDtypeStruct(tensor.shape, tensor.dtype))
-    return Spec(library, data.dtype, data.shape, f"{KEY}{algorithms[0]}", tensor)
+    return Spec(library, data.dtype, data.shape, f"{KEY}{algorithms[0]}")
+
+
+def specs_of(tensors: list[Any]) -> tuple[list[Spec | None], list[int]]:
+    """The distinct specs, and each tensor's position among them. None is for one that `spec_of` must see alone."""
+    numbers: dict[tuple[Any, ...], int] = {}
+    try:
+        positions = [numbers.setdefault((type(each), each.dtype, each.shape), len(numbers)) for each in tensors]
+    except RuntimeError:  # one has no shape
+        return [None], [0] * len(tensors)
+    found: list[Spec | None] = [None] * len(numbers)
+    for number, tensor in dict(zip(positions, tensors)).items():
+        if not is_distributed(tensor):
+            with suppress(UnsupportedTypeError):
+                found[number] = spec_of(tensor, libraries.library_of(type(tensor)) or "jax")
+    return found, positions
 
 
 def label(dtype: DType, variant: str) -> str:
     return variant if variant.startswith(KEY) else dtypes.label(dtype)
 
 
-def why_not_writable(spec: Spec) -> str | None:
-    tensor = spec.like
+def why_not_writable(spec: Spec, tensor: Any) -> str | None:
     if spec.library == "jax":
         return "JAX arrays cannot be changed"
     if spec.library == "torch":
         if tensor.is_meta:
             return "a meta tensor has no memory"
-        if is_distributed(tensor):
-            return None
-        torch = sys.modules["torch"]
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-            return "a subclass of Tensor may hold more than its values"
-        if tensor.numel() and not tensor.untyped_storage().nbytes():
+        if not is_ordinary(type(tensor)):
+            return None if is_distributed(tensor) else "a subclass of Tensor may hold more than its values"
+        if not tensor.untyped_storage().nbytes() and tensor.numel():
             return "its storage has been freed"
     elif spec.library == "numpy" and not tensor.flags.writeable:
         return "the array is read-only"
@@ -71,10 +83,11 @@ def why_not_writable(spec: Spec) -> str | None:
     return None
 
 
-def allocate(spec: Spec, device: Any) -> Any:
+def allocate(spec: Spec, like: Any, device: Any) -> Any:
     """New memory to read straight into, or None if the tensor is better made from a host array."""
-    like = spec.like
     if spec.library not in ("torch", "cupy") or like is None:
+        return None
+    if spec.library == "torch" and like.is_cpu and like.is_contiguous():
         return None
     adapter = libraries.adapter(spec.library)
     place = adapter.device(device if getattr(like, "is_meta", False) else like.device)
@@ -84,21 +97,25 @@ def allocate(spec: Spec, device: Any) -> Any:
     return None if place is None else adapter.empty(spec.dtype, spec.shape, place)
 
 
-def make(spec: Spec, array: Array, device: Any) -> Any:
-    """A tensor that takes over a host array."""
-    adapter, dtype = libraries.adapter(spec.library), dtypes.carried(array.dtype)
-    place = _jax_place(spec.like, device) if spec.library == "jax" else None
-    tensors = adapter.from_host([array if array.dtype == dtype else array.view(dtype)], place)
-    return adapter.dress(tensors, spec.variant)[0]
+def place(spec: Spec, like: Any, device: Any) -> Any:
+    """Where `make` is to put a tensor."""
+    return _jax_place(like, device) if spec.library == "jax" else None
 
 
-def spread(spec: Spec) -> layouts.Spread | None:
+def make(library: str, variant: str, arrays: list[Array], place: Any) -> list[Any]:
+    """Tensors that take over host arrays."""
+    adapter = libraries.adapter(library)
+    carried = [array.view(dtypes.carried(array.dtype)) if array.dtype.isbuiltin == 2 else array for array in arrays]
+    return adapter.dress(adapter.from_host(carried, place), variant)
+
+
+def spread(spec: Spec, like: Any) -> layouts.Spread | None:
     """How the tensor lies on several processes or devices, if it does."""
-    if spec.library == "torch" and is_distributed(spec.like):
+    if spec.library == "torch" and not is_ordinary(type(like)) and is_distributed(like):
         from nestsave.sharding import torch_layout
 
-        return torch_layout.Spread(spec.like, spec.dtype)
-    if spec.library == "jax" and len(getattr(place := _jax_place(spec.like, None), "device_set", ())) > 1:
+        return torch_layout.Spread(like, spec.dtype)
+    if spec.library == "jax" and len(getattr(place := _jax_place(like, None), "device_set", ())) > 1:
         from nestsave.sharding import jax_layout
 
         return jax_layout.Spread(place, spec.dtype, spec.shape, spec.variant)
@@ -123,7 +140,7 @@ def write(spec: Spec, out: Any, region: regions.Region, array: Array) -> None:
     index: Any = (*regions.slices(region), ...)
     if spec.library == "torch":
         with sys.modules["torch"].inference_mode(out.is_inference()):
-            out.detach()[index].copy_(make(spec, array, None))
+            out.detach()[index].copy_(*make(spec.library, spec.variant, [array], None))
     elif spec.library == "cupy":
         with out.device:
             out[index] = sys.modules["cupy"].asarray(array.view(out.dtype))

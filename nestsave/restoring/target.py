@@ -2,17 +2,20 @@
 
 import collections
 import enum
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from nestsave.tree import optimizers, pytrees, values
-from nestsave.tree.live import Live
-from nestsave.tree.names import Names
-from nestsave.tree.nodes import BOX, MAP, REFUSED, SEQUENCE, STATIC, TENSOR, VALUE, Type
+from nestsave.tree.live import Live, is_tensor
+from nestsave.tree.names import Names, Outline
+from nestsave.tree.nodes import BOX, MAP, REFUSED, SEQUENCE, STATIC, TENSOR, VALUE, Type, take
+
+_EXTRA_STATE = "_extra_state"  # what a torch module calls the result of its `get_extra_state`
 
 
-class Role(enum.Enum):
+class Role(enum.IntEnum):
     TENSOR = enum.auto()
     VALUE = enum.auto()
     GENERATOR = enum.auto()
@@ -28,57 +31,68 @@ def is_generator(origin: Type) -> bool:
     return origin.kind == "builtin" and origin.name in values.GENERATORS
 
 
+def _usual_role(origin: Type) -> Role | None:
+    if origin == REFUSED:
+        return Role.UNKNOWN
+    if is_tensor(origin):
+        return Role.TENSOR
+    if origin.core in (VALUE, TENSOR):
+        return Role.GENERATOR if is_generator(origin) else Role.VALUE
+    return Role.LIST if origin.core == SEQUENCE else None
+
+
 class Target:
     def __init__(self, root: Any, names: Names) -> None:
         self.live = live = Live(root)
         self.tree = tree = live.tree
-        self._all_names, self.names = names, names.of_nodes(tree)
-        # What the program may hold a reference to, and what a file cannot supply.
-        self.held = tree.where(lambda t: t.core == TENSOR or t.kind in ("state", "variable") or is_generator(t))
+        self._all_names, self.names = names, Outline(tree, names)
         self._code = tree.where(lambda origin: origin.kind == "code" or origin in (STATIC, REFUSED))
         self.owners: dict[int, int] = {}  # for a node in an object's state, that object
-        self.stateful: list[int] = []
-        self.slots: dict[int, Role] = {}
-        for node, _ in live.walk(0, self._visit):
-            if tree.type(node).kind == "state":
-                self.stateful.append(node)
+        roles = list(map(list(map(_usual_role, tree.schema)).__getitem__, tree.types))
+        for node in live.atoms:
+            roles[node] = Role.FIXED if tree.is_fixed(node) else Role.COMPOSITE
+        objects = tree.where(lambda origin: origin.kind == "state")
+        for node in objects:
+            self._find_roles_in_state(node, roles)
+        wholes = [node for node in tree.containers if roles[node] not in (None, Role.LIST)]
+        is_reached = (~(tree.inside(wholes) | self.names.hidden)).tolist()
+        self.slots: dict[int, Role] = {
+            node: role for node, role in itertools.compress(enumerate(roles), is_reached) if role is not None
+        }
+        self.stateful = [node for node in objects if is_reached[node]]
         self.stateful.sort(key=lambda node: (tree.ends[node], -node))  # inner objects first
 
-    def _visit(self, node: int) -> bool:
-        """Note a node's role, and say whether that settles all below it."""
-        tree, parent = self.tree, self.tree.parents[node]
-        if (
-            parent >= 0
-            and (owner := parent if tree.type(parent).kind == "state" else self.owners.get(parent)) is not None
-        ):
-            self.owners[node] = owner
-        if node in tree.bookkeeping:
-            return True
-        if (role := self._role(node)) is not None:
-            self.slots[node] = role
-        return role not in (None, Role.LIST)
+    @cached_property
+    def held(self) -> list[int]:
+        """What the program may hold a reference to, and what a file cannot supply."""
+        return self.tree.where(lambda t: t.core == TENSOR or t.kind in ("state", "variable") or is_generator(t))
 
-    def _role(self, node: int) -> Role | None:
-        live, origin = self.live, self.tree.type(node)
-        if origin == REFUSED:
-            return Role.UNKNOWN
-        if self.tree.is_fixed(node):
-            return Role.FIXED
-        if node in self.owners and (role := self._role_in_state(node, self.owners[node])):
-            return role
-        if live.is_tensor(node):
-            return Role.TENSOR
-        if origin.core in (VALUE, TENSOR):
-            return Role.GENERATOR if is_generator(origin) else Role.VALUE
-        if live.is_composite(node):
-            return Role.COMPOSITE
-        return Role.LIST if origin.core == SEQUENCE else None
+    def _find_roles_in_state(self, owner: int, roles: list[Role | None]) -> None:
+        tree, holder, node = self.tree, self.live[owner], owner + 1
+        is_complete, is_module = pytrees.is_graph_node(type(holder)), optimizers.is_module(holder)
+        while node < tree.ends[owner]:
+            self.owners[node] = owner
+            if roles[node] is Role.TENSOR:
+                if is_module and self._is_unsettled(node):
+                    roles[node] = Role.OPEN
+            elif not is_complete and roles[node] not in (Role.UNKNOWN, Role.FIXED):
+                roles[node] = self._role_in_state(node, owner) or roles[node]
+            is_over = roles[node] not in (None, Role.LIST) or tree.type(node).kind == "state"
+            node = tree.ends[node] if is_over else node + 1
+
+    def _is_unsettled(self, node: int) -> bool:
+        """Whether a tensor of a torch module may have another shape in the file."""
+        if type(self.live[node]).__name__.startswith("Uninitialized"):
+            return True
+        return self._has_extra_state and self._all_names.steps[self.names[node]] == _EXTRA_STATE
+
+    @cached_property
+    def _has_extra_state(self) -> bool:
+        return self.names.mentions(_EXTRA_STATE)
 
     def _role_in_state(self, node: int, owner: int) -> Role | None:
         """A fresh object's state is often not yet in its final form: a history is empty, or a best value is None."""
         tree, holder, value = self.tree, self.live[owner], self.live[node]
-        if pytrees.is_graph_node(type(holder)):
-            return None
         if node <= tree.content(owner):
             if (
                 optimizers.is_optimizer(holder)
@@ -88,21 +102,16 @@ class Target:
                 return Role.OPTIMIZER
             if optimizers.is_module(holder) or tree.type(node).core == BOX or (tree.type(node).core == MAP and value):
                 return None
-        if self.live.is_tensor(node) and optimizers.is_module(holder):
-            is_lazy = type(value).__name__.startswith("Uninitialized")
-            return Role.OPEN if is_lazy or self._all_names.steps[self.names[node]] == "_extra_state" else None
         return None if tree.has_any(self.held, node) or tree.has_any(self._code, node) else Role.OPEN
 
     def holder(self, node: int) -> Any:
         """The object in whose state a node is, or None."""
         return self.live[self.owners[node]] if node in self.owners else None
 
-    def is_ambiguous(self, node: int) -> bool:
-        return self.names[node] in self._ambiguous
-
     @cached_property
-    def _ambiguous(self) -> set[int]:
-        counts = collections.Counter(map(self.names.__getitem__, self.slots))
+    def ambiguous(self) -> set[int]:
+        """The names that several slots have."""
+        counts = collections.Counter(take(self.names.column, list(self.slots)))
         return {name for name, count in counts.items() if count > 1}
 
     def having(self, *roles: Role) -> list[int]:
@@ -125,8 +134,10 @@ class Target:
             if not optimizers.is_module(module := self.live[node]):
                 continue
             state = self.tree.among(self.tree.tensors, node)
-            known = set(map(self.names.__getitem__, state))
-            buffers = ((self._all_names.below(self.names[node], key), each) for key, each in module.named_buffers())
+            if not (own := list(module.named_buffers())):
+                continue
+            known = set(take(self.names.column, state))
+            buffers = ((self._all_names.below(self.names[node], key), each) for key, each in own)
             if others := [(name, buffer) for name, buffer in buffers if name not in known]:
                 ties = set(map(self.live.tie, filter(self.live.is_tensor, state)))
                 yield from ((name, buffer) for name, buffer in others if optimizers.view_of(buffer) not in ties)

@@ -1,5 +1,6 @@
 """Move tensors from the file into live memory, or into new tensors."""
 
+import collections
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nestsave.checkpoint import Checkpoint
-from nestsave.destinations import Wanted, fetch_into
+from nestsave.destinations import fetch_into
 from nestsave.progress import Meter
 from nestsave.restoring import casts, specs
 from nestsave.restoring.specs import Spec
@@ -18,6 +19,7 @@ from nestsave.store.workers import Crew, batches, thread_count
 from nestsave.tensors import regions
 from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.regions import Region
+from nestsave.tree.nodes import take
 
 _SLAB_BYTES = 4 << 20  # of values that are only passing through
 _BATCH_BYTES = 256 << 20  # of values that become new tensors, maybe on a device
@@ -31,12 +33,13 @@ class Fill:
     source: int | Array  # a tensor of the file, or a number that the file has in its place
     dtype: DType  # of the source
     spec: Spec
+    like: Any = None  # the tensor whose device and layout to follow
     tensor: Any = None  # the memory to write, if it exists; in the end, the result
     box: Region | None = None  # the part of the source that it takes, if not all
 
     def local(self) -> list["Fill"]:
         """What this process needs of the source."""
-        spread = specs.spread(self.spec)
+        spread = specs.spread(self.spec, self.like)
         return [self] if spread is None else [replace(self, box=box) for box in spread.boxes]
 
 
@@ -52,14 +55,14 @@ class Transfer:
     def run(self, fills: list[Fill]) -> None:
         plain, opened, held = list[Fill](), list[tuple[Fill, Spread]](), 0
         for fill in fills:
-            if (spread := specs.spread(fill.spec)) is None:
+            if fill.spec.library == "numpy" or (spread := specs.spread(fill.spec, fill.like)) is None:
                 plain.append(fill)
                 continue
             for box, memory in zip(spread.boxes, spread.open(fill.tensor)):
                 # Each box that this process holds is filled like a tensor of its own.
                 library = "numpy" if isinstance(memory, np.ndarray) else fill.spec.library
-                spec = Spec(library, fill.spec.dtype, regions.extent(box), "", memory)
-                plain.append(replace(fill, spec=spec, tensor=memory, box=box))
+                spec = Spec(library, fill.spec.dtype, regions.extent(box))
+                plain.append(replace(fill, spec=spec, like=memory, tensor=memory, box=box))
                 held += memory.nbytes * (library == "numpy")
             opened.append((fill, spread))
             if held > _BATCH_BYTES:
@@ -89,35 +92,41 @@ class Transfer:
             fill.tensor = spread.close()
 
     def _run(self, fills: list[Fill]) -> None:
-        direct, staged, whole = list[Wanted](), list[Fill](), list[Fill]()
+        direct, staged, whole = list[Fill](), list[Fill](), list[Fill]()
         for fill in fills:
+            if fill.tensor is None and fill.spec.library != "numpy":
+                fill.tensor = specs.allocate(fill.spec, fill.like, self.device)
             if fill.tensor is None:
-                fill.tensor = specs.allocate(fill.spec, self.device)
-            if not isinstance(fill.source, int):
-                self._put(fill, fill.source.copy())
-            elif fill.tensor is None:
-                whole.append(fill)
-            elif fill.dtype == fill.spec.dtype:
-                direct.append(Wanted(fill.source, fill.tensor, fill.box))
+                if isinstance(fill.source, int):
+                    whole.append(fill)
+                else:
+                    self._make([fill], [fill.source.copy()])
+            elif not isinstance(fill.source, int):
+                specs.write(fill.spec, fill.tensor, (), casts.cast(fill.source.copy(), fill.spec.dtype))
             else:
-                staged.append(fill)
+                (direct if fill.dtype == fill.spec.dtype else staged).append(fill)
         if direct:
-            fetch_into(self.checkpoint, direct, verify=self.verify, threads=self.threads, meter=self.meter)
+            self._read_into(direct, [fill.tensor for fill in direct])
         for fill, region, array in self.slabs(staged):
             specs.write(fill.spec, fill.tensor, region, casts.cast(array, fill.spec.dtype))
         for batch in self._batches(whole, _BATCH_BYTES):
-            seen = set()
-            for fill, array in zip(batch, self._read(batch, mapped=self.mmap)):
+            arrays = self._read(batch, mapped=self.mmap)
+            if len(firsts := {id(array): array for array in arrays}) < len(arrays):
                 # What is tied only in the file must come apart in the target.
-                self._put(fill, array.copy() if id(array) in seen else array)
-                seen.add(id(array))
+                arrays = [array.copy() if firsts.pop(id(array), None) is None else array for array in arrays]
+            self._make(batch, arrays)
 
-    def _put(self, fill: Fill, array: Array) -> None:
-        array = casts.cast(array, fill.spec.dtype)
-        if fill.tensor is None:
-            fill.tensor = specs.make(fill.spec, array, self.device)
-        else:
-            specs.write(fill.spec, fill.tensor, regions.whole(array.shape), array)
+    def _make(self, fills: list[Fill], arrays: list[Array]) -> None:
+        """Tensors that go to one place are made together."""
+        groups = collections.defaultdict(list)
+        for at, fill in enumerate(fills):
+            library, dtype, _, variant = spec = fill.spec
+            if fill.dtype != dtype:
+                arrays[at] = casts.cast(arrays[at], dtype)
+            groups[library, variant, specs.place(spec, fill.like, self.device)].append(at)
+        for (library, variant, place), own in groups.items():
+            for fill, tensor in zip(take(fills, own), specs.make(library, variant, take(arrays, own), place)):
+                fill.tensor = tensor
 
     def slabs(self, fills: list[Fill]) -> Iterator[tuple[Fill, Region, Array]]:
         """The file's values for these tensors, a few megabytes at a time."""
@@ -139,13 +148,18 @@ class Transfer:
         return form._replace(shape=regions.extent(fill.box)) if fill.box else form
 
     def _batches(self, fills: list[Fill], most: int) -> Iterator[list[Fill]]:
-        return batches(fills, lambda fill: self._form(fill).nbytes, most)
+        size = self.checkpoint.reader.index.tensor_sizes.item
+        return batches(fills, lambda fill: self._form(fill).nbytes if fill.box else size(fill.source), most)
+
+    def _read_into(self, fills: list[Fill], tensors: list[Any]) -> None:
+        numbers: list[Any] = [fill.source for fill in fills]
+        boxes = {at: fill.box for at, fill in enumerate(fills) if fill.box}
+        fetch_into(self.checkpoint, numbers, tensors, boxes, verify=self.verify, threads=self.threads, meter=self.meter)
 
     def _read(self, fills: list[Fill], *, mapped: bool) -> list[Array]:
         if any(fill.box for fill in fills):
             arrays = [np.empty(form.shape, form.dtype) for form in map(self._form, fills)]
-            wanted = [Wanted(int(fill.source), array, fill.box) for fill, array in zip(fills, arrays)]
-            fetch_into(self.checkpoint, wanted, verify=self.verify, threads=self.threads, meter=self.meter)
+            self._read_into(fills, arrays)
             return arrays
         numbers, reader = np.array([fill.source for fill in fills], np.int64), self.checkpoint.reader
         return read_tensors(reader, numbers, mapped=mapped, verify=self.verify, threads=self.threads, meter=self.meter)

@@ -145,6 +145,32 @@ class _Mapping:
         return self._files[file]
 
 
+def want_tensors(reader: Reader, request: Request, tensors: Array, outs: list[Array]) -> None:
+    """Like `want_region` for the whole of each tensor. Neighbours in a block are copied out of it together."""
+    index = reader.index
+    is_run = index.run_sizes[tensors] > 0
+    order, alone, done = np.flatnonzero(is_run), np.flatnonzero(~is_run).tolist(), 0
+    order = order[np.argsort(index.tensor_starts[tensors[order]], kind="stable")]
+    for run in _runs(reader, tensors[order]):
+        members, done = order[done : done + run.length].tolist(), done + run.length
+        if run.length == 1:
+            alone += members
+            continue
+        ((block, low, high, _),) = index.blocks_over(run.start, run.start + run.nbytes)
+        request.add(block, low, high, functools.partial(_deal, run, list(map(outs.__getitem__, members))))
+    for at in alone:
+        want_region(reader, request, int(tensors[at]), regions.whole(outs[at].shape), outs[at])
+
+
+def _deal(run: _Run, outs: list[Array], data: Array) -> None:
+    dtype, shape = run.form
+    if dtype.isbuiltin != 1:
+        dtype = dtypes.opaque(dtype.itemsize)
+        outs = [out.view(dtype) for out in outs]
+    for out, values in zip(outs, _split(run._replace(form=Form(dtype, shape)), data)):
+        out[...] = values
+
+
 def want_region(reader: Reader, request: Request, tensor: int, region: Region, out: Array) -> None:
     """Add to a request the blocks that a region of a tensor touches. `out` has its extent, and any strides."""
     if not out.nbytes:

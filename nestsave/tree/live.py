@@ -2,16 +2,34 @@
 
 import collections
 import functools
+import itertools
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from nestsave import collector
 from nestsave.errors import NestsaveError, UnsupportedTypeError
-from nestsave.tensors import libraries, numpy_adapter
+from nestsave.tensors import libraries
+from nestsave.tensors.dtypes import Array
 from nestsave.tree import classes, code, optimizers, pytrees, records, registry, split, standins
-from nestsave.tree.build import instance_maker
+from nestsave.tree.build import Maker, instance_maker
 from nestsave.tree.erase import take_apart
-from nestsave.tree.nodes import LEAVES, MAP, OMITTED, REFUSED, SEQUENCE, STATE_DICT, TENSOR, Parts, Static, Type
+from nestsave.tree.nodes import (
+    MAP,
+    OMITTED,
+    REFUSED,
+    SEQUENCE,
+    STATE_DICT,
+    STATIC,
+    TENSOR,
+    Parts,
+    Static,
+    Type,
+    put,
+    take,
+)
 from nestsave.tree.paths import Paths
 
 COMPOSITES = ("masked", "sparse", "objects")  # arrays that are stored as several parts
@@ -30,7 +48,7 @@ def _split_ordered(mapping: Any) -> Parts:
     return Parts(origin, payload, children)
 
 
-def _splitter(cls: type) -> split.Splitter:
+def splitter(cls: type) -> split.Splitter:
     """A tensor need not have values here: it may be abstract, traced, donated or spread over processes."""
     if cls is _Whole:
         return lambda _: Parts(OMITTED)
@@ -41,28 +59,55 @@ def _splitter(cls: type) -> split.Splitter:
         return split.splitter(cls)
     origin, usual = Type(TENSOR, library), split.splitter(cls)
     if library == "jax":
-        return lambda tensor: Parts(origin, tensor)
+        return lambda tensor: tuple.__new__(Parts, (origin, tensor, None))
     strided = sys.modules["torch"].strided
-    return lambda tensor: Parts(origin, tensor) if tensor.layout is strided else usual(tensor)
+    return lambda tensor: tuple.__new__(Parts, (origin, tensor, None)) if tensor.layout is strided else usual(tensor)
+
+
+def is_tensor(origin: Type) -> bool:
+    """A long string is stored as a tensor, but is none."""
+    return origin.core == TENSOR and origin.kind != libraries.PYTHON
+
+
+def is_ordinary(cls: type) -> bool:
+    """Whether a class of torch tensors is nothing but values in memory."""
+    return cls in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
 
 
 class Live:
-    def __init__(self, root: Any) -> None:
-        self._objects: dict[int, Any] = {}
-        self.tree = take_apart(root, _splitter, self._objects, everything=True)
-        self.paths = Paths(self.tree)
-        for node in self.tree.where(REFUSED.__eq__):
-            if not isinstance(error := self.tree.payloads[node].error, NestsaveError):
+    def __init__(self, root: Any, splitter: Callable[[type], split.Splitter] = splitter) -> None:
+        found: dict[int, Any] = {}
+        self.tree = tree = take_apart(root, splitter, found, everything=True)
+        self.paths = Paths(tree)
+        self.objects = objects = tree.payloads.copy()
+        put(objects, list(found), found.values())
+        for node in tree.where(lambda origin: origin in (STATIC, OMITTED, REFUSED)):
+            if type(objects[node]) in (Static, _Whole):
+                objects[node] = objects[node].value
+            if tree.type(node) == REFUSED and not isinstance(error := tree.payloads[node].error, NestsaveError):
                 error.add_note(f"while looking at {self.paths.describe(node)}")
                 raise error
+        self._makers: dict[tuple[int, type], Maker | None] = {}
 
     def __getitem__(self, node: int) -> Any:
-        value = self._objects.get(node, self.tree.payloads[node])
-        return value.value if type(value) in (Static, _Whole) else value
+        return self.objects[node]
 
-    def is_atom(self, node: int) -> bool:
-        """Whether a node is only ever replaced as a whole."""
-        return self.tree.type(node).core in LEAVES or self.tree.is_fixed(node) or self.is_composite(node)
+    @cached_property
+    def atoms(self) -> list[int]:
+        """The containers that are only ever replaced as a whole."""
+        found = self.tree.where(lambda origin: origin.kind in ("code", "static", "partial", *COMPOSITES))
+        return [node for node in found if self.tree.is_fixed(node) or self.is_composite(node)]
+
+    @cached_property
+    def exposed(self) -> Array:
+        """A mask of the nodes that are inside no atom."""
+        return ~self.tree.inside(self.atoms)
+
+    @cached_property
+    def _opened(self) -> list[int]:
+        atoms = set(self.atoms)
+        containers = itertools.compress(self.tree.containers, self.exposed[self.tree.containers].tolist())
+        return [node for node in containers if node not in atoms]
 
     def is_composite(self, node: int) -> bool:
         return self.tree.type(node).kind in COMPOSITES and not self.is_stand_in(node)
@@ -71,16 +116,7 @@ class Live:
         return records.origin_of(type(self[node])) is not None
 
     def is_tensor(self, node: int) -> bool:
-        origin = self.tree.type(node)
-        return origin.core == TENSOR and origin.kind != libraries.PYTHON
-
-    def walk(self, root: int, stop: Callable[[int], bool]) -> Iterator[tuple[int, bool]]:
-        """Each node in tree order, and whether the walk stops at it: at an atom, or where `stop` says."""
-        node, ends = root, self.tree.ends
-        while node < ends[root]:
-            last = stop(node) or self.is_atom(node)
-            yield node, last
-            node = ends[node] if last else node + 1
+        return is_tensor(self.tree.type(node))
 
     def tie(self, node: int) -> Hashable:
         """Equal for tensors that change together. A JAX array never changes, but a Flax variable around it does."""
@@ -89,38 +125,76 @@ class Live:
             return optimizers.view_of(tensor)
         if library == "jax":
             return id(self[node - 1]) if node and self.tree.type(node - 1).kind == "variable" else (node,)
-        adapter = numpy_adapter if library == "numpy" else libraries.adapter(library)
-        return (library, *adapter.identities([tensor])) if tensor.size else (node,)
+        return (library, *libraries.adapter(library).identities([tensor])) if tensor.size else (node,)
+
+    def ties(self, nodes: list[int]) -> dict[int, int]:
+        """For each of some ascending tensor nodes that is tied to another of them, the first of those."""
+        groups = collections.defaultdict(list)
+        for node in self._maybe_tied(nodes):
+            groups[self.tie(node)].append(node)
+        return {node: group[0] for group in groups.values() if len(group) > 1 for node in group}
+
+    def _maybe_tied(self, nodes: list[int]) -> list[int]:
+        """An address rules most tensors out, in a tenth of the time of `tie`."""
+        found = []
+        for library in {origin.kind for origin in self.tree.schema if is_tensor(origin)}:
+            is_own = self.tree.mask(lambda origin: origin[:2] == (TENSOR, library))  # noqa: B023
+            own = list(itertools.compress(nodes, is_own[nodes].tolist()))
+            if len(set(places := _places(take(self.objects, own), library))) < len(own):
+                counts = collections.Counter(places)
+                found += [node for node, place in zip(own, places) if counts[place] > 1]
+        return found
 
     def rebuilt(self, leaves: Mapping[int, Any], root: int = 0, special: Mapping[str, Remake] = {}) -> Any:
         """New containers, with `leaves` in place of those nodes. `special` makes the containers of some kinds."""
-        stack: list[Any] = []
-        for node, last in reversed(list(self.walk(root, leaves.__contains__))):
-            if last:
-                stack.append(leaves[node] if node in leaves else self[node])
-                continue
-            first = len(stack) - self.tree.arity(node)
-            stack[first:] = (special.get(self.tree.type(node).kind, self.remake)(node, stack[first:][::-1]),)
-        return stack[0]
+        tree, ends = self.tree, self.tree.ends
+        if root in leaves:
+            return leaves[root]
+        made = list(map(leaves.get, range(root, ends[root]), self.objects[root : ends[root]]))
+        containers, done = [], 0
+        for node in tree.among(self._opened, root):
+            if node >= done and node in leaves:
+                done = ends[node]
+            elif node >= done:
+                containers.append(node)
+        with collector.paused():
+            for node in reversed(containers):
+                if ends[node] - node - 1 == tree.arity(node):
+                    children = made[node + 1 - root : ends[node] - root]
+                else:
+                    children = [made[child - root] for child in tree.children(node)]
+                made[node - root] = special.get(tree.type(node).kind, self.remake)(node, children)
+        return made[0]
 
     def remake(self, node: int, children: list[Any]) -> Any:
         """A container of the same class around other children. An object with a state gives only that state."""
-        origin, original = self.tree.type(node), self[node]
+        origin, original = self.tree.type(node), self.objects[node]
         cls = type(original)
         if origin.core == SEQUENCE:
             return cls(children)
         if origin.core == MAP:
             return cls(zip(original, children))
-        if self.is_stand_in(node):
+        if records.origin_of(cls) is not None:
             return standins.container(origin, children)
         if origin.kind in _REMAKERS:
             return _REMAKERS[origin.kind](original, *children)
-        make = instance_maker(cls, origin)
-        if make is None or (made := make(*children)) is None:
+        if (key := (self.tree.types[node], cls)) not in self._makers:
+            self._makers[key] = instance_maker(cls, origin)
+        if (make := self._makers[key]) is None or (made := make(*children)) is None:
             raise UnsupportedTypeError(
                 f"cannot make a new {code.name_of(cls)} for {self.paths.describe(node)}; see nestsave.register"
             )
         return made
+
+
+def _places(tensors: list[Any], library: str) -> list[Hashable]:
+    """Keys that are equal for tied tensors, and maybe for others."""
+    if library == "numpy":
+        return libraries.adapter(library).identities(tensors)
+    if library == "torch" and all(map(is_ordinary, set(map(type, tensors)))):
+        with suppress(RuntimeError):  # one has no storage of its own
+            return list(map(sys.modules["torch"].Tensor.data_ptr, tensors))
+    return [None] * len(tensors)
 
 
 _REMAKERS: dict[str, Callable[..., Any]] = {

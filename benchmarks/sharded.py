@@ -111,7 +111,7 @@ def _simulate(bench: Bench, size: int) -> None:
 
     def description(rank: int) -> list[Any]:
         box = [rank * ROWS, (rank + 1) * ROWS, 0, COLUMNS]
-        return [*trees, [["float32", shape, b"all", [[number, box, b""]]] for number in range(TENSORS)]]
+        return [*trees, [["float32", shape, b"all", [box]]], [0] * TENSORS, [b""] * TENSORS]
 
     # The most that the index can need: a block for each piece, where a real save would pool pieces this small.
     blocks, length = np.zeros(TENSORS, BLOCK), ROWS * COLUMNS * 4

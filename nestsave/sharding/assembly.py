@@ -1,93 +1,117 @@
 """On rank 0: choose the rank that writes each piece, and join what the ranks wrote into the root's index."""
 
-import functools
+import collections
 import heapq
 import itertools
 from typing import Any
 
 import numpy as np
 
-from nestsave.sharding.union import Box, Union, Whole
+from nestsave.sharding.tilings import Holders, Tiling
+from nestsave.sharding.union import Union
 from nestsave.store.index import BLOCK, DataFile, Form, Index
-from nestsave.tensors.dtypes import DType
-from nestsave.tree.nodes import Tree
+from nestsave.tensors.dtypes import Array
+from nestsave.tree.nodes import Tree, put
 
 _LEAST_PART = 4 << 20
+Numbers = tuple[int, ...]  # of one tensor, on each rank of its tiling
 
 
-def _form(dtype: DType, box: Box) -> Form:
-    return Form(dtype, tuple(stop - start for start, stop in zip(box[::2], box[1::2])))
+def _spans(tiling: Tiling, fair_share: int) -> list[tuple[int, int]]:
+    """Cuts of a very large replicated tensor, which one rank would still be writing long after the others finished."""
+    shape, nbytes = tiling.form.shape, tiling.form.nbytes
+    if len(tiling.cells) != 1 or not shape or 2 * nbytes < fair_share:
+        return []
+    count = min(len(tiling.cells[0].holders), shape[0], nbytes // _LEAST_PART)
+    return list(itertools.pairwise(shape[0] * at // count for at in range(count + 1))) if count > 1 else []
+
+
+def _row_forms(tiling: Tiling, spans: list[tuple[int, int]]) -> list[Form]:
+    """A tensor has a row of the index, and then one for each piece if it has several."""
+    dtype, shape = tiling.form
+    pieces = [Form(dtype, (stop - start, *shape[1:])) for start, stop in spans] or [cell.form for cell in tiling.cells]
+    return [tiling.form, *pieces] if len(pieces) > 1 else [tiling.form]
 
 
 class Assembly:
     def __init__(self, union: Union, size: int) -> None:
-        self._forms: list[Form] = []  # of each row
-        self._form = functools.cache(_form)
+        alike: dict[Tiling, list[int]] = collections.defaultdict(list)
+        for position, (tiling, _) in enumerate(union.wholes):
+            alike[tiling].append(position)
+        fair_share = sum(tiling.form.nbytes * len(own) for tiling, own in alike.items()) // size
+        spans = {tiling: _spans(tiling, fair_share) for tiling in alike}
+        forms = {tiling: _row_forms(tiling, spans[tiling]) for tiling in alike}
+        firsts = np.cumsum([0, *(len(forms[tiling]) for tiling, _ in union.wholes)])
+        self._forms = dict(zip(dict.fromkeys(itertools.chain(*forms.values())), itertools.count()))
+        self._row_forms = np.empty(firsts[-1], np.uint32)
         self._pieces: dict[int, list[int]] = {}
         self._loads = [0] * size
-        self._work: list[list[tuple[int, list[int]]]] = [[] for _ in range(size)]  # a row, and the task that fills it
-        self._shared: list[tuple[int, list[tuple[int, int]]]] = []
-        self._fair_share = sum(whole.form.nbytes for whole in union.wholes) // size
-        rows = list(map(self._add, union.wholes))
-        for row, holders in sorted(self._shared, key=lambda entry: -self._forms[entry[0]].nbytes):
-            self._give(row, min(holders, key=lambda holder: self._loads[holder[0]]))
-        for work in self._work:
-            work.sort()
+        self._writers = np.full((firsts[-1], 3), -1)  # for a row: a rank, its tensor, and which piece of that
+        self._spans: list[dict[int, tuple[int, int]]] = [{} for _ in range(size)]  # by rank and row
+        self._shared: list[tuple[int, int, Holders, Numbers]] = []  # the size of a row first
+        numbers = [each for _, each in union.wholes]
+        # Where there is a choice of writers, it waits until the others are placed.
+        for tiling, own in sorted(alike.items(), key=lambda entry: bool(spans[entry[0]])):
+            rows, own_numbers = firsts[own], list(map(numbers.__getitem__, own))
+            self._row_forms[rows[:, None] + range(len(forms[tiling]))] = list(map(self._forms.get, forms[tiling]))
+            if is_pieced := len(forms[tiling]) > 1:
+                counts = [len(spans[tiling]), *tiling.counts[1:]] if spans[tiling] else tiling.counts
+                self._pieces |= dict.fromkeys(rows.tolist(), counts)
+            if spans[tiling]:
+                self._split(tiling, rows + 1, own_numbers, spans[tiling])
+            else:
+                self._offer(tiling, rows + is_pieced, own_numbers)
+        for nbytes, row, holders, each in sorted(self._shared, key=lambda entry: (-entry[0], entry[1])):
+            self._give(row, nbytes, min(holders, key=self._loads.__getitem__), holders, each)
+        order = np.argsort(self._writers[:, 0], kind="stable")
+        self._rows = np.split(order, self._writers[order, 0].searchsorted(range(size)))[1:]  # of each rank
         payloads = union.tree.payloads.copy()
-        for node in union.tree.tensors:
-            payloads[node] = rows[payloads[node]]
+        put(payloads, union.tree.tensors, firsts[union.tree.tensor_numbers()].tolist())
         self.tree = Tree(union.tree.schema, union.tree.types, payloads)
 
-    def _add(self, whole: Whole) -> int:
-        row, (dtype, shape) = len(self._forms), whole.form
-        self._forms.append(whole.form)
-        if len(whole.cells) > 1:
-            self._pieces[row] = whole.counts
-            for box, holders in whole.cells.items():
-                self._forms.append(self._form(dtype, box))
-                self._offer(holders)
-        elif whole.cells:
-            (holders,) = whole.cells.values()
-            # One rank would still be writing a very large replicated tensor long after the others had finished.
-            count = min(len(holders), *shape[:1], whole.form.nbytes // _LEAST_PART)
-            if count < 2 or not shape or 2 * whole.form.nbytes < self._fair_share:
-                self._offer(holders)
-                return row
-            self._pieces[row] = [count, *whole.counts[1:]]
-            idle = heapq.nsmallest(count, holders, key=lambda holder: self._loads[holder[0]])
-            for holder, span in zip(idle, itertools.pairwise(shape[0] * at // count for at in range(count + 1))):
-                self._forms.append(Form(dtype, (span[1] - span[0], *shape[1:])))
-                self._give(len(self._forms) - 1, holder, *span)
-        return row
+    def _offer(self, tiling: Tiling, firsts: Array, numbers: list[Numbers]) -> None:
+        """Find writers for the cells of some tensors, whose rows start at `firsts`."""
+        table = np.array(numbers)
+        for at, (form, holders) in enumerate(tiling.cells):
+            rows = firsts + at
+            if len(holders) > 1:
+                self._shared += zip(itertools.repeat(form.nbytes), rows.tolist(), itertools.repeat(holders), numbers)
+                continue
+            ((rank, (position, piece)),) = holders.items()
+            self._loads[rank] += form.nbytes * len(rows)
+            self._writers[rows] = rank, 0, piece
+            self._writers[rows, 1] = table[:, position]
 
-    def _offer(self, holders: list[tuple[int, int]]) -> None:
-        """Find a writer for the newest row. Where there is a choice, it waits until the others are placed."""
-        if len(holders) == 1:
-            self._give(len(self._forms) - 1, holders[0])
-        else:
-            self._shared.append((len(self._forms) - 1, holders))
+    def _split(self, tiling: Tiling, firsts: Array, numbers: list[Numbers], spans: list[tuple[int, int]]) -> None:
+        ((form, holders),) = tiling.cells
+        for first, each in zip(firsts.tolist(), numbers):
+            idle = heapq.nsmallest(len(spans), holders, key=self._loads.__getitem__)
+            for row, rank, (start, stop) in zip(itertools.count(first), idle, spans):
+                self._give(row, form.nbytes // form.shape[0] * (stop - start), rank, holders, each)
+                self._spans[rank][row] = start, stop
 
-    def _give(self, row: int, holder: tuple[int, int], *span: int) -> None:
-        rank, piece = holder
-        self._loads[rank] += self._forms[row].nbytes
-        self._work[rank].append((row, [piece, *span]))
+    def _give(self, row: int, nbytes: int, rank: int, holders: Holders, numbers: Numbers) -> None:
+        position, piece = holders[rank]
+        self._loads[rank] += nbytes
+        self._writers[row] = rank, numbers[position], piece
 
-    def tasks(self, rank: int) -> list[list[int]]:
+    def tasks(self, rank: int) -> list[Any]:
         """What `Share.assigned` takes."""
-        return [task for _, task in self._work[rank]]
+        rows = self._rows[rank]
+        spans = [[int(rows.searchsorted(row)), *span] for row, span in self._spans[rank].items()]
+        return [*self._writers[rows, 1:].T.tolist(), spans]
 
     def index(self, receipts: list[Any]) -> Index:
         """The ranks' streams go end to end."""
-        starts, tables, files, before = np.zeros(len(self._forms), np.int64), [], list[DataFile](), 0
-        for work, (own_starts, own_blocks, own_files) in zip(self._work, receipts):
-            starts[[row for row, _ in work]] = np.frombuffer(own_starts, "<i8") + before
+        starts, tables, files, before = np.zeros(len(self._row_forms), np.int64), [], list[DataFile](), 0
+        for rows, (own_starts, own_blocks, own_files) in zip(self._rows, receipts):
+            starts[rows] = np.frombuffer(own_starts, "<i8") + before
             tables.append(blocks := np.frombuffer(own_blocks, BLOCK).copy())
             blocks["file"] += len(files)
             files += map(DataFile._make, own_files)
             before += int(blocks["length"].sum(dtype=np.int64))
-        numbered = {form: number for number, form in enumerate(dict.fromkeys(self._forms))}
-        numbers = np.fromiter(map(numbered.__getitem__, self._forms), np.uint32, len(self._forms))
-        return Index(list(numbered), numbers, starts, np.concatenate(tables), files, self._pieces)
+        pieces = dict(sorted(self._pieces.items()))
+        return Index(list(self._forms), self._row_forms, starts, np.concatenate(tables), files, pieces)
 
 
 def receipt(index: Index) -> list[Any]:

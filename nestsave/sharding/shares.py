@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from xxhash import xxh3_128
 
 from nestsave import jobs, saving
@@ -15,10 +16,9 @@ from nestsave.saving import Contents
 from nestsave.sharding import layouts
 from nestsave.sharding.exchange import Exchange
 from nestsave.sharding.layouts import Held, Team
-from nestsave.store.index import Form
 from nestsave.store.workers import JOB_BYTES, Crew, Scratch, thread_count
 from nestsave.tensors import dtypes, libraries, regions, source, staging
-from nestsave.tensors.dtypes import Array
+from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.regions import Region
 from nestsave.tensors.source import Deferred, Source
 from nestsave.tree import classes, registry, split, tables
@@ -30,18 +30,22 @@ from nestsave.tree.select import select as selected
 _GLOBAL = ("torch", "jax")
 
 
-class Piece(NamedTuple):
-    tensor: int
-    box: Region
+class _Holding(NamedTuple):
+    """What this rank has of a tensor."""
+
+    dtype: DType
+    shape: Shape
+    team: Team
+    boxes: tuple[Region, ...]  # of its pieces
 
 
 @dataclass(frozen=True)
 class Share(Contents):
-    """The payload of a tensor node is a position in `forms` and `teams`. Each source holds one of `pieces`."""
+    """The payload of a tensor node is a position in `holdings`. Each source is a piece of the tensor in `owners`."""
 
-    forms: list[Form]
-    teams: list[Team]
-    pieces: list[Piece]
+    distinct: list[_Holding]
+    holdings: list[int]  # positions in `distinct`
+    owners: list[int]
     exchange: Exchange
 
     @cached_property
@@ -52,30 +56,27 @@ class Share(Contents):
         return nodes
 
     def nodes(self, tensor: int) -> list[int]:
-        return self._nodes[self.pieces[tensor].tensor]
+        return self._nodes[self.owners[tensor]]
 
     def description(self, threads: int | None) -> list[Any]:
         """Everything but the tensors' values. A digest stands for values that another team may have too."""
         digests = self._digests(threads)
-        tensors: list[Any] = [
-            [self._dtype(number), list(form.shape), bytes(team), []]
-            for number, (form, team) in enumerate(zip(self.forms, self.teams))
+        distinct = [
+            [self._dtype(number), list(shape), bytes(team), [_edges(box) for box in boxes]]
+            for number, (_, shape, team, boxes) in enumerate(self.distinct)
         ]
-        for number, (tensor, box) in enumerate(self.pieces):
-            tensors[tensor][3].append(
-                [number, [edge for axis in box for edge in (axis.start, axis.stop)], digests[number]]
-            )
-        return [*tables.encode(self.tree, saving.erase_metadata(None)), tensors]
+        return [*tables.encode(self.tree, saving.erase_metadata(None)), distinct, self.holdings, digests]
 
-    def _dtype(self, tensor: int) -> Any:
+    def _dtype(self, holding: int) -> Any:
         try:
-            return dtypes.encode(self.forms[tensor].dtype)
+            return dtypes.encode(self.distinct[holding].dtype)
         except UnsupportedTypeError as error:
-            where = self._finder.describe(self._nodes[tensor][0], "the state")
+            where = self._finder.describe(self._nodes[self.holdings.index(holding)][0], "the state")
             raise UnsupportedTypeError(f"cannot save {where}: {error}") from None
 
     def _digests(self, threads: int | None) -> list[bytes]:
-        digests, scratch = [b""] * len(self.pieces), Scratch()
+        """For each tensor, those of its pieces end to end."""
+        digests, scratch = dict[int, bytes](), Scratch()
 
         def compute(_: int, number: int) -> None:
             piece, digest = self.sources[number], xxh3_128()
@@ -88,15 +89,26 @@ class Share(Contents):
                     digest.update(part.data)
             digests[number] = digest.digest()
 
-        doubtful = [at for at, piece in enumerate(self.pieces) if self.teams[piece.tensor].size < self.exchange.size]
+        is_partial = [holding.team.size < self.exchange.size for holding in self.distinct]
+        doubtful = [at for at, owner in enumerate(self.owners) if is_partial[self.holdings[owner]]]
         with staging.session():
             Crew(doubtful, thread_count(threads, least=1)).run(compute)
-        return digests
+        joined = [b""] * len(self.holdings)
+        for at in doubtful:
+            joined[self.owners[at]] += digests[at]
+        return joined
 
-    def assigned(self, tasks: list[list[int]]) -> Self:
-        """Only some pieces, each given as its number and maybe a range of its first axis."""
-        sources = [_Rows(self.sources[number], *rows) if rows else self.sources[number] for number, *rows in tasks]
-        return replace(self, sources=sources, pieces=[self.pieces[number] for number, *_ in tasks])
+    def assigned(self, tasks: list[Any]) -> Self:
+        """Only some pieces: a tensor for each, which of its pieces, and for a few of them a range of the first axis."""
+        owners, pieces, spans = tasks
+        sources = list(map(self.sources.__getitem__, (np.searchsorted(self.owners, owners) + pieces).tolist()))
+        for at, start, stop in spans:
+            sources[at] = _Rows(sources[at], start, stop)
+        return replace(self, sources=sources, owners=owners)
+
+
+def _edges(box: Region) -> list[int]:
+    return [edge for axis in box for edge in (axis.start, axis.stop)]
 
 
 class _Rows(Deferred):
@@ -175,16 +187,22 @@ def _with_stand_ins(tree: Tree) -> Tree:
 def _share(tree: Tree, metadata: Mapping[Any, Any] | None, exchange: Exchange) -> Share:
     whole = saving.gather(_with_stand_ins(tree), saving.erase_metadata(metadata))
     alone = Team.of([exchange.rank])
-    share = Share(whole.tree, whole.metadata, [], [], [], [], exchange)
+    share, numbers = Share(whole.tree, whole.metadata, [], [], [], [], exchange), dict[Hashable, int]()
     for number, tensor in enumerate(whole.sources):
-        team, pieces = (
-            (tensor.team, tensor.pieces)
-            if isinstance(tensor, Held)
-            else (alone, [(regions.whole(tensor.shape), tensor)])
-        )
-        share.forms.append(Form(dtypes.carried(tensor.dtype), tensor.shape))
-        share.teams.append(team)
-        for box, values in pieces if tensor.nbytes else ():
-            share.pieces.append(Piece(number, box))
-            share.sources.append(values)
+        key: Hashable = tensor.dtype, tensor.shape
+        if type(tensor) is Held:
+            pieces = tensor.pieces if tensor.nbytes else []
+            key = _Holding(tensor.dtype, tensor.shape, tensor.team, tuple(box for box, _ in pieces))
+            share.sources.extend(values for _, values in pieces)
+            share.owners.extend([number] * len(pieces))
+        elif tensor.nbytes:
+            share.sources.append(tensor)
+            share.owners.append(number)
+        if key not in numbers:
+            numbers[key] = len(numbers)
+            boxes = (regions.whole(tensor.shape),) * bool(tensor.nbytes)
+            share.distinct.append(
+                key if isinstance(key, _Holding) else _Holding(tensor.dtype, tensor.shape, alone, boxes)
+            )
+        share.holdings.append(numbers[key])
     return share

@@ -1,189 +1,168 @@
-"""On rank 0: make one tree of the trees of all ranks, and find out which of their tensors are the same."""
+"""On rank 0: make one tree of the trees of all ranks."""
 
 import collections
+import functools
 import itertools
-import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from operator import getitem
 from typing import Any, NamedTuple
 
-from nestsave import limits
-from nestsave.errors import MismatchError
+from nestsave import collector, limits
 from nestsave.packing import pack
-from nestsave.store.index import Form
-from nestsave.tensors import dtypes, libraries
-from nestsave.text import listing, plain
+from nestsave.sharding.tilings import Holding, Tiling, Tilings
+from nestsave.tensors import libraries
 from nestsave.tree import tables
-from nestsave.tree.nodes import BOX, LEAVES, MAP, OMITTED, PLAIN, SEQUENCE, TENSOR, Tree, Type
+from nestsave.tree.nodes import BOX, LEAVES, MAP, OMITTED, PLAIN, SEQUENCE, TENSOR, Tree, Type, put, take
 from nestsave.tree.optimizers import PARAMETER_PATHS
 from nestsave.tree.paths import Paths
 from nestsave.tree.per_rank import RANKS
 
 # These cannot be built around a list of the ranks' values, so a difference anywhere in one makes all of it differ.
 _INDIVISIBLE = ("masked", "sparse", "objects", "partial", "slice", "deque", "static")
-Member = tuple[int, int]  # a rank, and a node of its tree
-Box = tuple[int, ...]  # the start and the stop on each axis
+Ranks = tuple[int, ...]  # those that have something at one path
+Nodes = Sequence[int]  # what each of them has there
 
 
-class Holder(NamedTuple):
-    """A tensor of one rank, with the fields that `Share.description` gives it."""
-
-    rank: int
-    node: int
-    number: int
-    dtype: Any
-    shape: list[int]
-    team: bytes
-    pieces: list[Any]  # the number, the box and the digest of each
-
-    @property
-    def form(self) -> Form:
-        return Form(dtypes.decode(self.dtype), tuple(self.shape))
-
-
-class Whole(NamedTuple):
-    """One tensor of the checkpoint."""
-
-    form: Form
-    cells: dict[Box, list[tuple[int, int]]]  # in C order: each rank that has the box, and its number for that piece
-    counts: list[int]  # of cells along each axis
+class _Rank(NamedTuple):
+    paths: Paths  # one object for all ranks that have the same tree
+    types: list[int]  # in the schema of the union
+    payloads: list[Any]
+    holdings: list[int]  # by tensor, like the next
+    digests: list[bytes]
 
 
 class Union:
-    """The payload of a tensor node of `tree` is a position in `wholes`."""
+    """The payload of a tensor node of `tree` is a position in `wholes`: a tiling, and its ranks' numbers for it."""
 
     def __init__(self, descriptions: list[Any]) -> None:
-        decoded: dict[tuple[bytes, bytes], Paths] = {}
-        for schema, nodes, tensors in descriptions:
-            if (schema, nodes) not in decoded:
-                decoded[schema, nodes] = Paths(tables.decode(schema, nodes, len(tensors))[0])
-        self._paths = [decoded[schema, nodes] for schema, nodes, _ in descriptions]
-        self._trees = [finder.tree for finder in self._paths]
-        self._tensors = [tensors for _, _, tensors in descriptions]
-        self._known: dict[tuple[int, ...], int] = {}
         self._schema, self._types, self._payloads = {PLAIN: 0}, list[int](), list[Any]()
-        self.wholes: list[Whole] = []
-        pending = [[(rank, 0) for rank in range(len(descriptions))]]
-        while pending:
-            pending += reversed(self._visit(pending.pop()))
+        self._ranks = ranks = list[_Rank]()
+        decoded: dict[tuple[bytes, bytes], tuple[Paths, list[int], list[Any]]] = {}
+        for schema, nodes, _, holdings, digests in descriptions:
+            if (schema, nodes) not in decoded:
+                tree = tables.decode(schema, nodes, len(holdings))[0]
+                numbers = [self._schema.setdefault(origin, len(self._schema)) for origin in tree.schema]
+                decoded[schema, nodes] = Paths(tree), list(map(numbers.__getitem__, tree.types)), tree.payloads
+            ranks.append(_Rank(*decoded[schema, nodes], holdings, digests))
+        # Each field, for some ranks. With `map`, a path then costs little more for a thousand ranks than for one.
+        self._columns = functools.cache(lambda some: list(zip(*map(ranks.__getitem__, some))))
+        self._tilings = Tilings([list(map(Holding._make, distinct)) for _, _, distinct, _, _ in descriptions])
+        self.wholes: dict[tuple[Tiling, tuple[int, ...]], int] = {}
+        pending: list[tuple[Ranks, Nodes]] = [(tuple(range(len(ranks))), [0] * len(ranks))]
+        with collector.paused():
+            while pending:
+                pending += reversed(self._visit(*pending.pop()))
         limits.check("the number of nodes", len(self._types), limits.NODES)
         self.tree = Tree(list(self._schema), self._types, self._payloads)
+
+    def _tree(self, rank: int) -> Tree:
+        return self._ranks[rank].paths.tree
 
     def _add(self, origin: Type, payload: Any) -> None:
         self._types.append(self._schema.setdefault(origin, len(self._schema)))
         self._payloads.append(payload)
 
-    def _visit(self, members: list[Member]) -> list[list[Member]]:
-        """Add what some ranks have at one path, and give the members of each child that remains to be added."""
-        first, node = self._trees[members[0][0]], members[0][1]
+    def _visit(self, ranks: Ranks, nodes: Nodes) -> list[tuple[Ranks, Nodes]]:
+        """Add what some ranks have at one path, and give each child that remains to be added."""
+        first, node, (finders, types, *_) = self._tree(ranks[0]), nodes[0], self._columns(ranks)
         origin = first.type(node)
-        if origin.core == TENSOR and all(self._trees[rank].type(at) == origin for rank, at in members):
-            numbered = self._numbered(members, same_form=origin.kind != libraries.PYTHON)
+        if origin.core == TENSOR and len(set(map(getitem, types, nodes))) == 1:
+            numbered = self._numbered(ranks, nodes, same_form=origin.kind != libraries.PYTHON)
             if len(numbered) == 1:  # by far the most common case
                 self._add(origin, numbered[0][0])
                 return []
-        outline = _outline(first, node)
-        if outline is None or any(_outline(self._trees[rank], at) != outline for rank, at in members):
-            self._add_whole(members)
+        distinct = dict.fromkeys(zip(finders, nodes))
+        if _is_undisputed(ranks, list(distinct)):
+            self._copy(ranks[0], node)
             return []
-        children: dict[Hashable, list[Member]] = collections.defaultdict(list)
+        outline = _outline(first, node)
+        if outline is None or any(_outline(finder.tree, at) != outline for finder, at in distinct):
+            self._add_whole(ranks, nodes)
+            return []
+        payload = first.payloads[node]
+        children = {(finder, at): finder.tree.children(at) for finder, at in distinct}
+        if origin.core != MAP or len({pack(finder.tree.payloads[at]) for finder, at in distinct}) == 1:
+            self._add(origin, payload)
+            return [(ranks, each) for each in zip(*map(children.__getitem__, zip(finders, nodes)))]
+        members: dict[Hashable, dict[int, int]] = collections.defaultdict(dict)
         keys: dict[Hashable, Any] = {}
-        for rank, at in members:
-            tree = self._trees[rank]
-            steps = tree.payloads[at] if tree.type(at).core == MAP else itertools.count()
-            for step, child in zip(steps, tree.children(at)):
+        for rank, finder, at in zip(ranks, finders, nodes):
+            for step, child in zip(finder.tree.payloads[at], children[finder, at]):
                 keys.setdefault(key := step if isinstance(step, str | int) else pack(step), step)
-                children[key].append((rank, child))
-        self._add(origin, list(keys.values()) if origin.core == MAP else first.payloads[node])
-        return list(children.values())
+                members[key][rank] = child
+        self._add(origin, list(keys.values()))
+        return [(tuple(each), list(each.values())) for each in members.values()]
 
-    def _add_whole(self, members: list[Member]) -> None:
-        numbers = self._number_tensors(members)
+    def _copy(self, rank: int, root: int) -> None:
+        own, tree = self._ranks[rank], self._tree(rank)
+        nodes, payloads = tree.among(tree.tensors, root), own.payloads[root : tree.ends[root]]
+        numbers = take(own.payloads, nodes)
+        holdings, tilings, wholes = list(map(own.holdings.__getitem__, numbers)), dict[int, Tiling](), self.wholes
+        for node, holding in zip(nodes, holdings):
+            if holding not in tilings:
+                where = functools.partial(self._where, {rank: node})
+                ((tilings[holding], _),) = self._tilings.of((rank,), (holding,), [b""], False, where)
+        found = [wholes.setdefault(key, len(wholes)) for key in zip(map(tilings.__getitem__, holdings), zip(numbers))]
+        put(payloads, [node - root for node in nodes], found)
+        self._types += own.types[root : tree.ends[root]]
+        self._payloads += payloads
+
+    def _add_whole(self, ranks: Ranks, nodes: Nodes) -> None:
+        numbers = self._number_tensors(ranks, nodes)
         values = {}
-        for rank, node in members:
-            tree = self._trees[rank]
+        for rank, node in zip(ranks, nodes):
+            tree = self._tree(rank)
             values[rank] = [
                 (origin := tree.type(at), numbers[rank, at] if origin.core == TENSOR else tree.payloads[at])
                 for at in range(node, tree.ends[node])
             ]
-        first = values[members[0][0]]
         # Equal encodings tell 0.0 from -0.0 and 1 from True, and find a NaN equal to itself.
         if len(set(map(pack, values.values()))) == 1:
-            chosen = [first]
+            chosen = [values[ranks[0]]]
         else:
-            self._add(RANKS, len(self._trees))
-            chosen = [values.get(rank, [(OMITTED, None)]) for rank in range(len(self._trees))]
+            self._add(RANKS, len(self._ranks))
+            chosen = [values.get(rank, [(OMITTED, None)]) for rank in range(len(self._ranks))]
         for origin, payload in itertools.chain.from_iterable(chosen):
             self._add(origin, payload)
 
-    def _number_tensors(self, members: list[Member]) -> dict[Member, int]:
-        by_path: dict[Hashable, list[Member]] = collections.defaultdict(list)
-        for rank, node in members:
-            tree = self._trees[rank]
+    def _number_tensors(self, ranks: Ranks, nodes: Nodes) -> dict[tuple[int, int], int]:
+        """By rank and node, for all the tensors below these nodes."""
+        by_path: dict[Hashable, list[tuple[int, int]]] = collections.defaultdict(list)
+        for rank, node in zip(ranks, nodes):
+            tree = self._tree(rank)
             for at in tree.among(tree.tensors, node):
-                by_path[self._paths[rank].of(at, root=node)].append((rank, at))
-        numbers: dict[Member, int] = {}
+                by_path[self._ranks[rank].paths.of(at, root=node)].append((rank, at))
+        numbers: dict[tuple[int, int], int] = {}
         for path, found in by_path.items():
             # Inside a value that differs anyway, such as a sparse tensor, the parts may have any shapes.
-            same_form = not path and any(self._trees[rank].type(at).kind != libraries.PYTHON for rank, at in found)
-            for number, holders in self._numbered(found, same_form=same_form):
-                numbers |= {(holder.rank, holder.node): number for holder in holders}
+            same_form = not path and any(self._tree(rank).type(at).kind != libraries.PYTHON for rank, at in found)
+            for number, positions in self._numbered(*zip(*found), same_form=same_form):
+                numbers |= dict.fromkeys(map(found.__getitem__, positions), number)
         return numbers
 
-    def _numbered(self, members: list[Member], *, same_form: bool) -> list[tuple[int, list[Holder]]]:
-        """The distinct tensors at one path. Each is what a team has between them, or several teams have alike."""
-        teams: dict[Hashable, list[Holder]] = collections.defaultdict(list)
-        for rank, node in members:
-            number = self._trees[rank].payloads[node]
-            holder = Holder._make((rank, node, number, *self._tensors[rank][number]))
-            teams[holder.team].append(holder)
-        for holders in [list(itertools.chain(*teams.values()))] if same_form else teams.values():
-            self._require_one_form(holders)
-        if len(teams) > 1:
-            apart, teams = teams, collections.defaultdict(list)
-            for team in apart.values():
-                pieces = frozenset((*box, digest) for holder in team for _, box, digest in holder.pieces)
-                teams[str(team[0].dtype), *team[0].shape, pieces] += team
-        return [(self._number(holders), holders) for holders in teams.values()]
-
-    def _where(self, holder: Holder) -> str:
-        return self._paths[holder.rank].describe(holder.node, "the state")
-
-    def _require_one_form(self, holders: list[Holder]) -> None:
-        first = holders[0]
-        if other := next((each for each in holders if each.dtype != first.dtype or each.shape != first.shape), None):
-            found = (f"rank {h.rank} has {plain(dtypes.label(h.form.dtype))} {h.form.shape}" for h in (first, other))
-            raise MismatchError(
-                f"the ranks disagree on {self._where(other)}: {', and '.join(found)}."
-                " If these are different tensors, give each a key of its own."
-            )
-
-    def _number(self, holders: list[Holder]) -> int:
-        """Paths that lead to the same tensors on the same ranks are tied."""
-        key = (*(holder.rank for holder in holders), *(holder.number for holder in holders))
-        if key not in self._known:
-            self._known[key] = len(self.wholes)
-            self.wholes.append(self._whole(holders))
-        return self._known[key]
-
-    def _whole(self, holders: list[Holder]) -> Whole:
-        form, cells = holders[0].form, collections.defaultdict(list)
-        for holder in holders:
-            for piece, edges, _ in holder.pieces:
-                cells[tuple(edges)].append((holder.rank, piece))
-        axes = [sorted({box[2 * axis : 2 * axis + 2] for box in cells}) for axis in range(len(form.shape))]
-        counts = list(map(len, axes))
-        is_grid = len(cells) == math.prod(counts) and all(
-            [start for start, _ in cuts] + [length] == [0] + [stop for _, stop in cuts]
-            for cuts, length in zip(axes, form.shape)
+    def _numbered(self, ranks: Ranks, nodes: Nodes, *, same_form: bool) -> list[tuple[int, list[int]]]:
+        """The distinct tensors at one path, each with positions in `ranks`."""
+        _, _, payloads, holdings, digests = self._columns(ranks)
+        numbers = list(map(getitem, payloads, nodes))
+        found = self._tilings.of(
+            ranks,
+            tuple(map(getitem, holdings, numbers)),
+            list(map(getitem, digests, numbers)),
+            same_form,
+            lambda rank: self._where(dict(zip(ranks, nodes)), rank),
         )
-        if form.nbytes and not is_grid:
-            held = sum(math.prod(stop - start for start, stop in zip(box[::2], box[1::2])) for box in cells)
-            raise MismatchError(
-                f"the pieces do not cover {self._where(holders[0])} exactly: it has {math.prod(form.shape):,} elements,"
-                f" and those of rank {listing([str(holder.rank) for holder in holders])} have {held:,}."
-                " Every rank of its mesh must save it, at the same path and with the same placements."
-            )
-        return Whole(form, dict(sorted(cells.items())), counts)
+        # Paths that lead to the same tensors on the same ranks are tied.
+        keys = ((tiling, tuple(map(numbers.__getitem__, positions))) for tiling, positions in found)
+        return [(self.wholes.setdefault(key, len(self.wholes)), positions) for key, (_, positions) in zip(keys, found)]
+
+    def _where(self, nodes: dict[int, int], rank: int) -> str:
+        return self._ranks[rank].paths.describe(nodes[rank], "the state")
+
+
+def _is_undisputed(ranks: Ranks, distinct: list[tuple[Paths, int]]) -> bool:
+    """Whether there is nothing to merge: one rank alone has a subtree, or all have the same and it has no tensors."""
+    (finder, node), *others = distinct
+    return len(ranks) == 1 or not (others or finder.tree.has_any(finder.tree.tensors, node))
 
 
 def _outline(tree: Tree, node: int) -> list[Any] | None:

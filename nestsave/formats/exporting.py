@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from nestsave import limits
 from nestsave.errors import UnsupportedTypeError
 from nestsave.formats.interface import Export
-from nestsave.formats.streams import PIECE, crew, whole
 from nestsave.store import files
-from nestsave.store.workers import Scratch
+from nestsave.store.workers import Scratch, crew
 from nestsave.tensors import libraries, source
-from nestsave.tensors.source import Source
+from nestsave.tensors.source import PIECE, Source, whole
 from nestsave.text import counted, listing, plain
 from nestsave.tree import paths, values
 from nestsave.tree.build import build

@@ -19,7 +19,7 @@ from nestsave.formats.unwinding import Call, unwind
 from nestsave.store import files, header, identify
 from nestsave.store.layout import Sink, dataset_properties, hdf5_type
 from nestsave.store.plan import HDF5_DIMENSIONS
-from nestsave.tensors import dtypes, regions
+from nestsave.tensors import dtypes, regions, source
 from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.source import Source
 
@@ -152,7 +152,7 @@ def _slabs(dataset: Any, width: int, memory_type: Any) -> Iterator[Array]:
     if dataset.chunks:
         axis = next((axis for axis, length in enumerate(dataset.chunks) if length > 1), len(shape) - 1)
         unit = dataset.chunks[axis] * math.prod(shape[axis + 1 :])
-    step = max(streams.PIECE // (unit * width), 1) * unit
+    step = max(source.PIECE // (unit * width), 1) * unit
     for start in range(0, count, step):
         for region, _ in regions.cover(shape, start, min(start + step, count)):
             extent, space = regions.extent(region), dataset.id.get_space()

@@ -15,7 +15,7 @@ from nestsave.formats import exporting, streams
 from nestsave.formats.exporting import Leaf
 from nestsave.formats.interface import Export, Imported, cause, damaged, decoding, unsupported
 from nestsave.store import identify
-from nestsave.tensors import dtypes
+from nestsave.tensors import dtypes, source
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.source import Source
 
@@ -58,11 +58,11 @@ def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     def stored() -> Iterator[Array]:
         with archive.open(member) as file:
             file.read(start)
-            for data in iter(functools.partial(file.read, streams.PIECE), b""):
+            for data in iter(functools.partial(file.read, source.PIECE), b""):
                 yield np.frombuffer(data, np.uint8)
 
     def reordered() -> Iterator[Array]:
-        return streams.pieces(streams.whole(streams.Streamed(dtype, shape[::-1], stored)).T)
+        return source.pieces(source.whole(streams.Streamed(dtype, shape[::-1], stored)).T)
 
     return streams.Streamed(dtype, shape, reordered if is_fortran else stored)
 
@@ -79,7 +79,7 @@ def write(export: Export) -> None:
         for name, tensor in tensors.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 member.write(_header(tensor))
-                for piece in streams.pieces(tensor):
+                for piece in source.pieces(tensor):
                     member.write(piece.data)
                     export.meter.advance(len(piece))
 

@@ -14,13 +14,10 @@ import numpy as np
 from nestsave.errors import CorruptFileError, about
 from nestsave.formats.interface import cause, damaged, unsupported
 from nestsave.store import files
-from nestsave.store.workers import Crew, Job, thread_count
 from nestsave.tensors import dtypes, source
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.source import Deferred, Source
 
-PIECE = 1 << 20
-_TINY_JOB = 16 << 10
 EXPANSION = 1 << 15  # the most that deflate or zstd can achieve
 
 
@@ -140,27 +137,3 @@ class Streamed(Deferred):
             self._held, self._decoded = [], self.nbytes
             raise DamagedTensorError(self, cause(error)) from error
         return self._held[-1]
-
-
-def pieces(tensor: Source, start: int = 0, stop: int | None = None, elements: int = 0) -> Iterator[Array]:
-    """The bytes of a run of elements, in new vectors of about 1 MiB, or of so many `elements`."""
-    width = tensor.dtype.itemsize
-    step = elements or max(PIECE // max(width, 1), 1)
-    stop = math.prod(tensor.shape) if stop is None else stop
-    for at in range(start, stop if width else start, step):
-        out = np.empty(min(step, stop - at) * width, np.uint8)
-        source.fill(tensor, at * width, out)
-        yield out
-
-
-def crew(jobs: list[Job], nbytes: int, threads: int | None = None) -> Crew[Job]:
-    """Threads for jobs that have this many bytes in all. On tiny ones they would only fight over the interpreter."""
-    return Crew(jobs, thread_count(threads) if nbytes >= len(jobs) * _TINY_JOB else 1)
-
-
-def whole(tensor: Source) -> Array:
-    if not isinstance(tensor, Deferred):
-        return tensor
-    out = np.empty(tensor.shape, tensor.dtype)
-    tensor.fill(0, dtypes.as_bytes(out))
-    return out

@@ -10,14 +10,14 @@ import numpy as np
 
 from nestsave.describing.summary import type_name, value_text
 from nestsave.formats.exporting import data_entries
-from nestsave.formats.streams import PIECE, crew, pieces
 from nestsave.measuring.numerics import is_numeric, numbers
 from nestsave.opening import Opened
 from nestsave.packing import pack
 from nestsave.progress import Meter
+from nestsave.store.workers import crew
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import Array
-from nestsave.tensors.source import Source
+from nestsave.tensors.source import PIECE, Source, pieces
 from nestsave.text import plain
 from nestsave.tree import paths, values
 from nestsave.tree.nodes import LEAVES, OMITTED, TENSOR, VALUE, Tree

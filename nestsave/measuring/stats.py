@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nestsave.formats.streams import PIECE, crew, pieces
 from nestsave.measuring.numerics import is_numeric, numbers
 from nestsave.opening import Opened
 from nestsave.progress import Meter
+from nestsave.store.workers import crew
 from nestsave.tensors.dtypes import Array
-from nestsave.tensors.source import Source
+from nestsave.tensors.source import PIECE, Source, pieces
 
 BINS = 10
 

@@ -170,7 +170,7 @@ class _Match:
         return Spec(library, *self.plan.saved.form(node), variant)
 
     def _fresh(self, field: Any, node: int, parameter: Any, siblings: set[Shape]) -> tuple[Spec, Any]:
-        """What to expect of state that does not exist yet, judging by its parameter; and the tensor to place it like."""
+        """What to expect of state that does not exist yet, judging by its parameter; and what to place it like."""
         saved, torch = self._as_saved(node), sys.modules["torch"]
         if field == "step" or saved.library != "torch" or torch.nn.parameter.is_lazy(parameter):
             return saved, None

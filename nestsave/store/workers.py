@@ -13,6 +13,7 @@ from nestsave.tensors.dtypes import Array
 
 Job = TypeVar("Job")
 JOB_BYTES = 2 << 20
+_TINY_JOB = 16 << 10
 
 
 def thread_count(threads: int | None, least: int = 4) -> int:
@@ -110,3 +111,8 @@ class Crew(Generic[Job]):
         with self._changed:
             self._errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(self._errors), error)
             self._changed.notify_all()
+
+
+def crew(jobs: list[Job], nbytes: int, threads: int | None = None) -> Crew[Job]:
+    """Threads for jobs that have this many bytes in all. On tiny ones they would only fight over the interpreter."""
+    return Crew(jobs, thread_count(threads) if nbytes >= len(jobs) * _TINY_JOB else 1)

@@ -10,6 +10,8 @@ import numpy as np
 from nestsave.tensors import dtypes, regions
 from nestsave.tensors.dtypes import Array, DType, Shape
 
+PIECE = 1 << 20
+
 
 class Deferred(ABC):
     """A tensor whose values are not in one host array: they are on a device, in shards, or in another file."""
@@ -85,3 +87,22 @@ def fill_all(sources: list[Source], out: Array) -> None:
         for source in sources:
             fill(source, 0, out[at : at + source.nbytes])
             at += source.nbytes
+
+
+def pieces(tensor: Source, start: int = 0, stop: int | None = None, elements: int = 0) -> Iterator[Array]:
+    """The bytes of a run of elements, in new vectors of about 1 MiB, or of so many `elements`."""
+    width = tensor.dtype.itemsize
+    step = elements or max(PIECE // max(width, 1), 1)
+    stop = math.prod(tensor.shape) if stop is None else stop
+    for at in range(start, stop if width else start, step):
+        out = np.empty(min(step, stop - at) * width, np.uint8)
+        fill(tensor, at * width, out)
+        yield out
+
+
+def whole(tensor: Source) -> Array:
+    if not isinstance(tensor, Deferred):
+        return tensor
+    out = np.empty(tensor.shape, tensor.dtype)
+    tensor.fill(0, dtypes.as_bytes(out))
+    return out

@@ -15,7 +15,7 @@ from nestsave.formats.jld2.components import NAMED_TUPLE, components
 from nestsave.formats.jld2.container import Container, Data, Datatype, Object
 from nestsave.formats.unwinding import Call, each
 from nestsave.packing import require
-from nestsave.tensors import dtypes
+from nestsave.tensors import dtypes, source
 from nestsave.tensors.dtypes import DType
 from nestsave.tensors.source import Deferred
 from nestsave.tree.nodes import SCALARS
@@ -202,12 +202,12 @@ class Decoder:
         if julia.name == "Base.Pair":
             return record(name, "first second")(*(yield self._filled(fields, ["first", "second"], julia.parameters)))
         if julia.name == "Base.BitArray":
-            bits = np.unpackbits(dtypes.as_bytes(streams.whole(fields["chunks"])), bitorder="little")[: fields["len"]]
+            bits = np.unpackbits(dtypes.as_bytes(source.whole(fields["chunks"])), bitorder="little")[: fields["len"]]
             return bits.view(bool).reshape(fields["dims"] if len(fields["dims"]) > 1 else -1, order="F")
         if julia.name == "ComponentArrays.ComponentArray" and isinstance(fields["data"], np.ndarray | Deferred):
             axes = yield self._ghost((yield self._parameter(julia.parameters[3])))
             if len(axes) == 1:
-                return components(streams.whole(fields["data"]), axes[0])
+                return components(source.whole(fields["data"]), axes[0])
             fields = fields | {"axes": axes}
         return record(name or "Struct", fields)(*fields.values())
 
@@ -282,7 +282,7 @@ def _array(data: Data, dtype: DType, shape: tuple[int, ...]) -> Any:
 
     if not data.nbytes:
         return np.empty(shape[::-1], dtype)
-    return streams.Streamed(dtype, shape[::-1], lambda: streams.pieces(transposed())) if data.filters else transposed()
+    return streams.Streamed(dtype, shape[::-1], lambda: source.pieces(transposed())) if data.filters else transposed()
 
 
 def _restored(julia: JuliaType, written: Any) -> Any:
@@ -292,7 +292,7 @@ def _restored(julia: JuliaType, written: Any) -> Any:
     if julia.short_name in _TUPLES:
         if isinstance(written, list):
             return tuple(written)
-        numbers = streams.whole(written)
+        numbers = source.whole(written)
         return tuple(numbers.tolist() if numbers.dtype.name in _AS_PYTHON else numbers.view(dtypes.real(numbers.dtype)))
     if julia.name in ("Base.Dict", "Base.IdDict"):
         return _dictionary(written)

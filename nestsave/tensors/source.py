@@ -1,8 +1,10 @@
 """Where a writer gets a tensor's bytes from, and where a reader puts them, one run at a time."""
 
+import collections
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ class Deferred(ABC):
     library = "numpy"
     variant = ""
     gpu: int | None = None  # the device that it is staged from
+    # For a run of a longer stream: that stream, and where the run starts. `fill` may then read on into the next run.
+    place: tuple[Hashable, int] | None = None
 
     def __init__(self, dtype: DType, shape: Shape) -> None:
         self.dtype = dtype
@@ -83,10 +87,33 @@ def fill_all(sources: list[Source], out: Array) -> None:
         # Three times as fast as np.concatenate on tiny arrays. It refuses anything but contiguous host memory.
         out[:] = np.frombuffer(b"".join(sources), np.uint8)  # type: ignore[arg-type]
     except TypeError:
-        at = 0
+        at, streams = 0, collections.defaultdict(list)
         for source in sources:
-            fill(source, 0, out[at : at + source.nbytes])
+            if isinstance(source, Deferred) and source.place and source.nbytes:
+                streams[source.place[0]].append((source.place[1], at, source))
+            else:
+                fill(source, 0, out[at : at + source.nbytes])
             at += source.nbytes
+        for runs in streams.values():
+            _fill_runs(sorted(runs), out)
+
+
+def _fill_runs(runs: list[tuple[int, int, Deferred]], out: Array) -> None:
+    """Each has its start in their stream, and in `out`. Those that follow one another are read as one."""
+    cuts = [at for at in range(1, len(runs)) if runs[at - 1][0] + runs[at - 1][2].nbytes != runs[at][0]]
+    for low, high in itertools.pairwise([0, *cuts, len(runs)]):
+        (start, _, first), (last_start, _, last) = runs[low], runs[high - 1]
+        first.fill(0, data := np.empty(last_start + last.nbytes - start, np.uint8))
+        target, found = out.data, data.data
+        for offset, at, source in runs[low:high]:
+            target[at : at + source.nbytes] = found[offset - start : offset - start + source.nbytes]
+
+
+def stacked(tensors: list[Source]) -> Array:
+    """The bytes of some tensors of one size, with a row for each."""
+    out = np.empty((len(tensors), tensors[0].nbytes), np.uint8)
+    fill_all(tensors, out.reshape(-1))
+    return out
 
 
 def pieces(tensor: Source, start: int = 0, stop: int | None = None, elements: int = 0) -> Iterator[Array]:

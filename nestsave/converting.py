@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nestsave import formats, pending, saving
+from nestsave import collector, formats, pending, saving
 from nestsave.describing.summary import Summary, Totals
 from nestsave.formats.interface import Export
 from nestsave.opening import Opened, opened
@@ -107,6 +107,7 @@ def convert(
         return Conversion(found.format, target, Summary(Paths(tree), found.forms, 0).totals())
 
 
+@collector.paused()
 def _contents(found: Opened, tree: Tree, metadata: Tree) -> saving.Contents:
     """Only the tensors that are still in the tree, numbered anew."""
     payloads, numbers = tree.payloads.copy(), dict[int, int]()

@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from nestsave.tree.select import Patterns, select
 
 _EXPLAINED = 5
 _ANY_FILE_BYTES = 1 << 30  # the largest tensor that a file of any size may claim
+Checksums = dict[tuple[int, int], Hashable]
 
 
 class Opened(ABC):
@@ -46,9 +48,9 @@ class Opened(ABC):
     def explaining(self) -> AbstractContextManager[None]:
         """Give errors the name of the file, and the paths of damaged tensors."""
 
-    def checksums(self, tensor: int) -> dict[tuple[int, int], Hashable]:
-        """For runs of a tensor's bytes, by start and stop: keys that are equal only where the bytes are."""
-        return {}
+    def checksums(self, tensors: list[int]) -> list[Checksums]:
+        """For runs of each tensor's bytes, by start and stop: keys that are equal only where the bytes are."""
+        return [{}] * len(tensors)
 
     def part(self, nest: bool, at: Path | None, patterns: Patterns | None) -> Tree:
         """What `nest`, `at` and `select` ask for, in that order."""
@@ -88,10 +90,18 @@ class Native(Opened):
     def explaining(self) -> AbstractContextManager[None]:
         return self._checkpoint.explaining()
 
-    def checksums(self, tensor: int) -> dict[tuple[int, int], Hashable]:
+    def checksums(self, tensors: list[int]) -> list[Checksums]:
         index = self.reader.index
-        runs, checksums = index.blocks_of(tensor) or (), index.blocks["checksum"]
-        return {(at, at + high - low): (checksums[block].tobytes(), low) for block, low, high, at in runs}
+        checksums = index.blocks["checksum"].tolist()
+        starts, sizes = index.tensor_starts[tensors], index.run_sizes[tensors]
+        blocks = index.block_at(starts)
+        is_in_one = (sizes > 0) & (blocks == index.block_at(starts + sizes - 1))
+        columns = (column.tolist() for column in (is_in_one, sizes, blocks, starts - index.block_starts[blocks]))
+        found: list[Checksums] = []
+        for tensor, is_small, size, first, offset in zip(tensors, *columns):
+            runs = [(first, offset, offset + size, 0)] if is_small else index.blocks_of(tensor) or ()
+            found.append({(at, at + high - low): (checksums[block], low) for block, low, high, at in runs})
+        return found
 
 
 class Foreign(Opened):
@@ -104,10 +114,10 @@ class Foreign(Opened):
             tree = _readable(erase(imported.state), max(_ANY_FILE_BYTES, self.file_bytes * EXPANSION))
             contents = saving.gather(tree, saving.erase_metadata(imported.metadata))
         self.tree, self.metadata_tree, self._sources = contents.tree, contents.metadata, contents.sources
-        numbered: dict[Form, int] = {}
-        found = (Form(dtypes.carried(tensor.dtype), tensor.shape) for tensor in self._sources)
-        numbers = np.array([numbered.setdefault(form, len(numbered)) for form in found], np.int64)
-        self.forms = Forms(list(numbered), numbers)
+        numbered: dict[tuple[Any, ...], int] = {}
+        numbers = [numbered.setdefault((tensor.dtype, tensor.shape), len(numbered)) for tensor in self._sources]
+        distinct = [Form(dtypes.carried(dtype), shape) for dtype, shape in numbered]
+        self.forms = Forms(distinct, np.array(numbers, np.int64))
 
     def source(self, tensor: int) -> Source:
         return self._sources[tensor]

@@ -2,7 +2,8 @@
 
 import collections
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nestsave import limits
@@ -55,7 +56,9 @@ def leaves(export: Export) -> list[Leaf]:
     pending: list[tuple[tuple[Any, ...], int]] = [((), 0)]
     while pending:
         steps, node = pending.pop()
-        limits.check("the depth of a tree for another format", len(steps), _DEEPEST)
+        if tree.type(node).core == TENSOR:
+            found.append(_leaf(export, tree, steps, node))
+            continue
         if tree.type(content := tree.content(node)).kind == "sparse":
             found.append(Leaf(steps, content, SPARSE))
             continue
@@ -66,6 +69,7 @@ def leaves(export: Export) -> list[Leaf]:
             for step, child in finder.entries(node)
             if child not in kept and step != "_metadata" and tree.type(child) != OMITTED
         ]
+        limits.check("the depth of a tree for another format", len(steps) + bool(entries), _DEEPEST)
         pending += [((*steps, step), child) for step, child in reversed(entries)]
         if tree.type(content) != OMITTED and (tree.type(content).core in (TENSOR, VALUE) or (steps and not entries)):
             found.append(_leaf(export, tree, steps, content))
@@ -128,19 +132,20 @@ def _exclusions(refused: list[Leaf], found: list[Leaf]) -> list[str]:
 def dotted(export: Export, name: str, objection: Callable[[Leaf], str | None]) -> dict[str, Leaf]:
     """The leaves by their names in a format that has neither nesting nor ties."""
     found = leaves(export)
-    uses = collections.Counter(leaf.name(".") for leaf in found)
+    names = {leaf.node: leaf.name(".") for leaf in found}
+    uses, are_text = collections.Counter(names.values()), is_text("".join(names.values()))
 
     def objects(leaf: Leaf) -> str | None:
-        if uses[leaf.name(".")] > 1:
-            return f"another path also becomes {leaf.name('.')}"
-        return objection(leaf) or (None if is_text(leaf.name(".")) else "its name is not valid text")
+        if uses[dotted_name := names[leaf.node]] > 1:
+            return f"another path also becomes {dotted_name}"
+        return objection(leaf) or (None if are_text or is_text(dotted_name) else "its name is not valid text")
 
     check(export, name, found, objects)
     first: dict[int, Leaf] = {}
     tensors = (leaf for leaf in found if leaf.tensor is not None)
     if copies := [leaf.steps for leaf in tensors if first.setdefault(id(leaf.tensor), leaf) is not leaf]:
         export.losses.append(f"{name} has no ties, so these are stored as copies: {_listing(copies)}")
-    return {leaf.name("."): leaf for leaf in found}
+    return dict(zip(names.values(), found))
 
 
 def is_text(text: str) -> bool:
@@ -158,22 +163,44 @@ def metadata(export: Export, name: str, encode: Callable[[Any], Any] = lambda _:
     return kept
 
 
+@dataclass(slots=True)
+class _Run:
+    """A piece of one tensor, or several whole ones that follow one another in the file."""
+
+    offset: int  # of the first tensor
+    tensors: list[Source]
+    start: int
+    length: int
+
+
+def _runs(placed: list[tuple[int, Source]]) -> list[_Run]:
+    runs, end = list[_Run](), None
+    for offset, tensor in placed:
+        if offset == end and runs[-1].length + tensor.nbytes <= PIECE:
+            runs[-1].tensors.append(tensor)
+            runs[-1].length += tensor.nbytes
+            end += tensor.nbytes
+        elif tensor.nbytes:
+            step = max(PIECE // tensor.dtype.itemsize, 1) * tensor.dtype.itemsize
+            runs += [_Run(offset, [tensor], at, min(step, tensor.nbytes - at)) for at in range(0, tensor.nbytes, step)]
+            end = offset + tensor.nbytes if tensor.nbytes <= step else None
+    return runs
+
+
 def write_tensors(export: Export, file: io.FileIO, placed: list[tuple[int, Source]], *, durable: bool = True) -> None:
     """Stream each tensor to its offset, on several threads. The caller tells the meter what to expect."""
 
-    def runs() -> Iterator[tuple[int, Source, int, int]]:
-        for offset, tensor in placed:
-            step = max(PIECE // max(tensor.dtype.itemsize, 1), 1) * max(tensor.dtype.itemsize, 1)
-            yield from ((offset, tensor, at, min(step, tensor.nbytes - at)) for at in range(0, tensor.nbytes, step))
-
-    def work(number: int, run: tuple[int, Source, int, int]) -> None:
-        offset, tensor, start, length = run
+    def work(number: int, run: _Run) -> None:
+        offset, tensors, start, length = run.offset, run.tensors, run.start, run.length
         out = scratch.take("piece", length)
-        source.fill(tensor, start, out)
+        if len(tensors) == 1:
+            source.fill(tensors[0], start, out)
+        else:
+            source.fill_all(tensors, out)
         files.write(file, offset + start, out)
         if durable and export.options.durable and length > PIECE // 2:
             files.start_writeback(file, offset + start, length)
         export.meter.advance(length)
 
     scratch = Scratch()
-    crew(list(runs()), sum(tensor.nbytes for _, tensor in placed), export.options.threads).run(work)
+    crew(_runs(placed), sum(tensor.nbytes for _, tensor in placed), export.options.threads).run(work)

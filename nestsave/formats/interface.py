@@ -22,6 +22,7 @@ from nestsave.tree.standins import Opaque
 UNSUPPORTED = Type(VALUE, "unreadable", "unsupported")
 DAMAGED = Type(VALUE, "unreadable", "damaged")
 AGAIN = "copy or download it again"
+_NUMBER = re.compile("([0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ def in_natural_order(entries: dict[str, Any]) -> dict[str, Any]:
     """For formats whose names have no order of their own: `h.2` goes before `h.10`."""
 
     def key(name: str) -> list[Any]:
-        return [(len(part), part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+        parts: list[Any] = _NUMBER.split(name)
+        parts[1::2] = [(len(part), part) for part in parts[1::2]]
+        return parts
 
     return {name: entries[name] for name in sorted(entries, key=key)}
 

@@ -3,6 +3,7 @@
 The library validates a file and describes its tensors. It moves only whole tensors, so our threads move the bytes.
 """
 
+import functools
 import io
 import json
 import math
@@ -69,17 +70,21 @@ def _read_file(path: str, resources: ExitStack) -> Imported:
             forms = {name: (tensor.get_dtype(), tensor.get_shape()) for name, tensor in slices.items()}
     except library.SafetensorError as error:
         raise _diagnose(file, offset, error) from error
-    state = {}
-    # The library has checked that the tensors follow one another without a gap.
+    state, library_name = {}, "torch" if metadata.get("format") == "pt" else "numpy"
+    known: dict[tuple[Any, ...], tuple[int, Any]] = {}  # by form: its size, and the first tensor
+    # The library has checked that the tensors follow one another without a gap, up to the end of the file.
     for name, (code, shape) in forms.items():
-        dtype = dtypes.named(_DTYPES.get(code, ""))
-        if dtype is None and code not in _PACKED_BITS:
-            raise UnsupportedTypeError(f"{plain(name)} has the element type {plain(code)}; upgrade nestsave")
-        nbytes = math.prod(shape) * (_PACKED_BITS[code] if dtype is None else 8 * dtype.itemsize) // 8
-        state[name] = tensor = streams.in_file(file, offset, nbytes, _DTYPES.get(code), shape, code)
-        if isinstance(tensor, Deferred) and metadata.get("format") == "pt":
-            tensor.library = "torch"
-        offset += nbytes
+        if (key := (code, *shape)) not in known:
+            dtype = dtypes.named(_DTYPES.get(code, ""))
+            if dtype is None and code not in _PACKED_BITS:
+                raise UnsupportedTypeError(f"{plain(name)} has the element type {plain(code)}; upgrade nestsave")
+            nbytes = math.prod(shape) * (_PACKED_BITS[code] if dtype is None else 8 * dtype.itemsize) // 8
+            known[key] = nbytes, streams.in_file(file, offset, nbytes, _DTYPES.get(code), shape, code)
+        nbytes, tensor = known[key]
+        if isinstance(tensor, Deferred):
+            tensor = streams.InFile(file, offset, tensor.dtype, tensor.shape)
+            tensor.library = library_name
+        state[name], offset = tensor, offset + nbytes
     return Imported(in_natural_order(state), metadata, (path,))
 
 
@@ -160,8 +165,13 @@ def _objection(leaf: Leaf) -> str | None:
         return leaf.kind
     if leaf.name(".") == _METADATA:
         return "the name is reserved"
-    label = dtypes.label(streams.little_endian(leaf.tensor).dtype)
-    return None if label in _CODES else f"a tensor of {label}"
+    dtype = streams.little_endian(leaf.tensor).dtype
+    return None if _code(dtype) else f"a tensor of {dtypes.label(dtype)}"
+
+
+@functools.lru_cache(maxsize=256)
+def _code(dtype: dtypes.DType) -> str | None:
+    return _CODES.get(dtypes.label(dtype))
 
 
 def _as_text(value: Any) -> str | None:
@@ -190,11 +200,10 @@ def _write_file(export: Export, file: io.FileIO, tensors: dict[str, Source], met
     placed, end = [], 0
     # The format allows no padding, so only this order aligns every tensor.
     for name, tensor in sorted(tensors.items(), key=lambda entry: -entry[1].dtype.itemsize):
-        code = _CODES[dtypes.label(tensor.dtype)]
-        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": [end, end + tensor.nbytes]}
+        header[name] = {"dtype": _code(tensor.dtype), "shape": tensor.shape, "data_offsets": [end, end + tensor.nbytes]}
         placed.append((end, tensor))
         end += tensor.nbytes
-    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":"), check_circular=False).encode()
     text += b" " * (-len(text) % 8)
     files.write(file, 0, len(text).to_bytes(8, "little") + text)
     exporting.write_tensors(export, file, [(8 + len(text) + offset, tensor) for offset, tensor in placed])

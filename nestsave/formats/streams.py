@@ -18,6 +18,7 @@ from nestsave.tensors import dtypes, source
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.source import Deferred, Source
 
+_BIG_ENDIAN = ">" if np.little_endian else ">="
 EXPANSION = 1 << 15  # the most that deflate or zstd can achieve
 
 
@@ -56,13 +57,14 @@ def in_file(
     length = os.fstat(file.fileno()).st_size
     if offset + nbytes > length:
         return damaged(f"the file is truncated: it has {length:,} bytes, and this tensor ends at {offset + nbytes:,}")
-    return misfit(dtype_name, shape, nbytes, original) or _InFile(file, offset, dtype_name or "", tuple(shape))
+    problem = misfit(dtype_name, shape, nbytes, original)
+    return problem or InFile(file, offset, np.dtype(dtypes.named(dtype_name or "")), tuple(shape))
 
 
-class _InFile(Deferred):
-    def __init__(self, file: io.FileIO, offset: int, dtype_name: str, shape: Shape) -> None:
-        super().__init__(np.dtype(dtypes.named(dtype_name)), shape)
-        self._file, self._offset = file, offset
+class InFile(Deferred):
+    def __init__(self, file: io.FileIO, offset: int, dtype: DType, shape: Shape) -> None:
+        super().__init__(dtype, shape)
+        self._file, self._offset = self.place = file, offset
 
     def fill(self, start: int, out: Array) -> None:
         with about(str(self._file.name)):
@@ -82,7 +84,7 @@ class Swapped(Deferred):
 
 
 def little_endian(tensor: Source) -> Source:
-    return Swapped(tensor) if tensor.dtype.str.startswith(">") and tensor.dtype.kind in "iufc" else tensor
+    return Swapped(tensor) if tensor.dtype.byteorder in _BIG_ENDIAN and tensor.dtype.kind in "iufc" else tensor
 
 
 @dataclass(eq=False)

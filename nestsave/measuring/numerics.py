@@ -1,11 +1,16 @@
-"""See a tensor's bytes as numbers that NumPy can do arithmetic on."""
+"""See the bytes of tensors as numbers that NumPy can do arithmetic on, many small ones at a time."""
 
+import collections
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from nestsave.tensors import dtypes
 from nestsave.tensors.dtypes import Array, DType
+from nestsave.tensors.source import PIECE, Source
+
+_SMALL = 4 << 10  # bytes. A call to NumPy costs more than its work on so few
 
 
 @functools.lru_cache(maxsize=256)
@@ -26,3 +31,15 @@ def numbers(data: Array, dtype: DType) -> Array:
     label = dtypes.label(dtype)
     wide = np.complex64 if "complex" in label else np.int8 if "int" in label else np.float32
     return data.view(dtypes.real(dtype)).astype(wide)
+
+
+def batches(tensors: list[Source]) -> Iterator[list[int]]:
+    """The positions of small tensors of one dtype and size, up to a piece's worth; and of each other tensor alone."""
+    alike = collections.defaultdict(list)
+    for at, tensor in enumerate(tensors):
+        if 0 < tensor.nbytes <= _SMALL:
+            alike[tensor.dtype, tensor.nbytes].append(at)
+        else:
+            yield [at]
+    for (_, nbytes), own in alike.items():
+        yield from (own[at : at + PIECE // nbytes] for at in range(0, len(own), PIECE // nbytes))

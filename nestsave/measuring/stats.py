@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from nestsave.measuring.numerics import is_numeric, numbers
+from nestsave.measuring.numerics import batches, is_numeric, numbers
 from nestsave.opening import Opened
 from nestsave.progress import Meter
 from nestsave.store.workers import crew
-from nestsave.tensors.dtypes import Array
-from nestsave.tensors.source import PIECE, Source, pieces
+from nestsave.tensors.dtypes import Array, DType
+from nestsave.tensors.source import PIECE, Source, pieces, stacked
 
 BINS = 10
 
@@ -30,61 +31,90 @@ class Stats:
 
 def measure(found: Opened, tensors: list[int], meter: Meter) -> dict[int, Stats]:
     """For those of these numbered tensors that hold numbers."""
-    sources = {number: found.source(number) for number in tensors if is_numeric(found.forms.form(number).dtype)}
+    tensors = [number for number in dict.fromkeys(tensors) if is_numeric(found.forms.form(number).dtype)]
+    sources = list(map(found.source, tensors))
     results: dict[int, Stats] = {}
 
-    def work(_: int, number: int) -> None:
+    def work(_: int, batch: list[int]) -> None:
         with np.errstate(all="ignore"):
-            results[number] = _stats(sources[number], meter)
+            results.update(zip([tensors[at] for at in batch], _stats([sources[at] for at in batch], meter)))
 
-    meter.expect(total := sum(tensor.nbytes for tensor in sources.values()))
+    meter.expect(total := sum(tensor.nbytes for tensor in sources))
     # The largest go first, so that no thread is left alone with one at the end.
-    crew(sorted(sources, key=lambda number: -sources[number].nbytes), total).run(work)
+    crew(sorted(batches(sources), key=lambda batch: -sources[batch[0]].nbytes), total).run(work)
     return results
 
 
-def _stats(tensor: Source, meter: Meter) -> Stats:
-    def runs() -> Iterator[tuple[Array, int, int]]:
-        """The finite values of each piece, how many NaNs it has, and its size."""
-        for piece in pieces(tensor):
-            values = numbers(piece, tensor.dtype)
-            values = np.abs(values.astype(np.complex128)) if values.dtype.kind == "c" else values
-            if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
-                yield values, 0, len(piece)
-            else:
-                yield values[finite], int(np.isnan(values).sum()), len(piece)
+def _finite(data: Array, dtype: DType) -> Iterator[tuple[Array, Array, int]]:
+    """From a row of bytes for each tensor: some rows, their finite values, and the NaNs in each of them."""
+    values = numbers(data, dtype)
+    values = np.abs(values.astype(np.complex128)) if values.dtype.kind == "c" else values
+    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+        yield np.arange(len(values)), values, 0
+        return
+    is_whole = finite.all(axis=1)
+    yield np.flatnonzero(is_whole), values[is_whole], 0
+    for row in np.flatnonzero(~is_whole):
+        yield np.array([row]), values[row][finite[row]][None], int(np.isnan(values[row]).sum())
 
-    kept = list(runs()) if tensor.nbytes <= PIECE else None
-    size = math.prod(tensor.shape)
-    low, high, share, count, nan = math.inf, -math.inf, 0.0, 0, 0
-    for values, nans, nbytes in kept or runs():
-        count, nan = count + len(values), nan + nans
-        if len(values):
-            low, high = min(low, _item(values.min())), max(high, _item(values.max()))
-            total = float(values.sum(dtype=np.float64))
-            share += total / size if math.isfinite(total) else float((values / size).sum())
+
+def _stats(tensors: list[Source], meter: Meter) -> list[Stats]:
+    """Of one tensor, or of several small ones of one dtype and size."""
+    first, size = tensors[0], math.prod(tensors[0].shape)
+
+    def runs() -> Iterator[tuple[list[tuple[Array, Array, int]], int]]:
+        for data in [stacked(tensors)] if len(tensors) > 1 else (piece[None] for piece in pieces(first)):
+            yield list(_finite(data, first.dtype)), data.size
+
+    kept = list(runs()) if first.nbytes <= PIECE else None
+    lows, highs = (np.full(len(tensors), end, object) for end in (math.inf, -math.inf))  # to keep integers exact
+    shares, (counts, nans) = np.zeros(len(tensors)), np.zeros((2, len(tensors)), np.int64)
+    for parts, nbytes in kept or runs():
+        for rows, values, nan in parts:
+            counts[rows] += values.shape[1]
+            nans[rows] += nan
+            if values.size:
+                lows[rows] = np.minimum(lows[rows], _items(values.min(axis=1)))
+                highs[rows] = np.maximum(highs[rows], _items(values.max(axis=1)))
+                totals = values.sum(axis=1, dtype=np.float64) / size
+                if (overflows := ~np.isfinite(totals)).any():
+                    totals[overflows] = (values[overflows] / size).sum(axis=1)
+                shares[rows] += totals
         meter.advance(nbytes // 2)
-    histogram = np.zeros(BINS, np.int64)
-    if low < high:  # the bins are known only now, so a large tensor is read twice
-        for values, _, nbytes in kept or runs():
-            histogram += _bins(values, low, high)
+    histograms, is_spread = np.zeros((len(tensors), BINS), np.int64), lows < highs
+    if is_spread.any():  # the bins are known only now, so a large tensor is read twice
+        for parts, nbytes in kept or runs():
+            for rows, values, _ in parts:
+                if values.size:
+                    histograms[rows] += _bins(values, lows[rows], highs[rows])
             meter.advance(nbytes - nbytes // 2)
     else:
-        histogram[0] = count
-        meter.advance(tensor.nbytes - tensor.nbytes // 2)
-    if not count:
-        return Stats(None, None, None, histogram.tolist(), nan, size - nan)
-    return Stats(low, high, min(max(share * (size / count), low), high), histogram.tolist(), nan, size - count - nan)
+        meter.advance((total := first.nbytes * len(tensors)) - total // 2)
+    histograms[~is_spread] = np.outer(counts[~is_spread], np.arange(BINS) == 0)
+    return [
+        Stats(low, high, min(max(share * (size / count), low), high), histogram, nan, size - count - nan)
+        if count
+        else Stats(None, None, None, histogram, nan, size - nan)
+        for low, high, share, count, nan, histogram in zip(
+            *(column.tolist() for column in (lows, highs, shares, counts, nans, histograms))
+        )
+    ]
 
 
-def _item(number: np.generic) -> float:
-    return int(number.item()) if number.dtype.kind in "iu" else float(number.item())
+def _items(values: Array) -> Array:
+    """As Python's own numbers."""
+    return (values if values.dtype.kind in "iu" else values.astype(np.float64)).astype(object)
 
 
-def _bins(values: Array, low: float, high: float) -> Array:
+def _bins(values: Array, lows: Array, highs: Array) -> Array:
     """Counting what lies below each edge is five times as fast as `np.histogram`, and fails on no range."""
+    steps: Any = np.arange(1, BINS)[:, None]
     if values.dtype.kind == "f":
-        edges = [values.dtype.type(low / BINS * (BINS - at) + high / BINS * at) for at in range(1, BINS)]
+        edges = lows.astype(np.float64) / BINS * (BINS - steps) + highs.astype(np.float64) / BINS * steps
     else:
-        edges = [low - (low - high) * at // BINS for at in range(1, BINS)]
-    return np.diff([0, *(np.count_nonzero(values < edge) for edge in edges), len(values)])
+        edges = lows - (lows - highs) * steps.astype(object) // BINS
+    below = np.zeros((BINS + 1, len(values)), np.int64)
+    for at, edge in enumerate(edges.astype(values.dtype), 1):
+        below[at] = np.count_nonzero(values < edge[:, None], axis=None if len(values) == 1 else 1)
+    below[-1] = values.shape[1]
+    return np.diff(below, axis=0).T

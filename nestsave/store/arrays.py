@@ -237,7 +237,8 @@ class Stored(Deferred):
 
     def __init__(self, reader: Reader, tensor: int) -> None:
         super().__init__(*reader.index.form(tensor))
-        self._reader, self._start = reader, int(reader.index.tensor_starts[tensor])
+        self._reader, self._start = reader, reader.index.tensor_starts.item(tensor)
+        self.place = reader, self._start
 
     def fill(self, start: int, out: Array) -> None:
         self._reader.read_run(self._start + start, out)

@@ -82,8 +82,8 @@ class Names:
             name = self.parents[name]
 
 
-class _Inexact(list[str]):
-    """The text of some keys, which other keys may have too."""
+class _Inexact(list[Any]):
+    """The text of some steps that does not tell them apart, from each other or from those of another tree."""
 
     def __eq__(self, other: object) -> bool:
         return False
@@ -111,6 +111,9 @@ class Outline:
             self._steps[node] = steps
         for node in self.hidden.nonzero()[0].tolist():
             self._steps[node] = None
+        for box in tree.where(lambda origin: origin.core == BOX and origin.attributes):
+            if (own := self._steps[box]) and any(step in (self._steps[box + 1] or ()) for step in own[1:]):
+                self._steps[box] = _Inexact(own)
 
     def __getitem__(self, node: int) -> int:
         return self.column[node]

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,17 @@ Patterns = str | Iterable[str]
 # These cannot be rebuilt from some of their parts, so a partial selection gives the parts.
 _INDIVISIBLE = ("registered", "masked", "sparse", "objects", "partial")
 _HINTS = 20_000
+_STATES = 4096  # that are remembered
+
+
+class _State(dict[str, "_State"]):
+    """The positions that some letters have led to, as bits; and the state after each letter that has come next."""
+
+    def __init__(self, bits: int, matcher: "_Matcher") -> None:
+        self.bits, self._matcher = bits, matcher
+
+    def __missing__(self, letter: str) -> "_State":
+        return self._matcher.read(self, letter)
 
 
 class _Matcher:
@@ -24,10 +36,10 @@ class _Matcher:
 
     def __init__(self, patterns: list[str]) -> None:
         self._letters: dict[str, int] = {}
-        self._stars = self._deep_stars = self._skips = self.start = bit = 0
+        self._stars = self._deep_stars = self._skips = start = bit = 0
         self.ends: list[int] = []
         for pattern in patterns:
-            self.start |= 1 << bit
+            start |= 1 << bit
             # Each step is read with a slash before it. A step that is only "**" may also match no step at all.
             for token in re.findall(r"/\*\*+(?=/)|\*\*+|.", "/" + pattern.removeprefix("!").strip("/"), re.DOTALL):
                 if token.startswith("/*"):
@@ -42,25 +54,30 @@ class _Matcher:
                 bit += 1
             self.ends.append(1 << bit)
             bit += 1
-        self.start = self._close(self.start)
+        self.start = _State(self._close(start), self)
         self._all_ends = sum(self.ends)
-        self._next = functools.lru_cache(4096)(self._read)
+        self._states: dict[int, _State] = {}
 
     def _close(self, state: int) -> int:
         while (more := state | (state & self._stars) << 1 | (state & self._skips) << 2) != state:
             state = more
         return state
 
-    def _read(self, state: int, letter: str) -> int:
-        stay = state & (self._deep_stars if letter == "/" else self._stars)
-        return self._close(stay | (state & self._letters.get(letter, 0)) << 1)
+    def read(self, state: _State, letter: str) -> _State:
+        stay = state.bits & (self._deep_stars if letter == "/" else self._stars)
+        bits = self._close(stay | (state.bits & self._letters.get(letter, 0)) << 1)
+        if bits not in self._states:
+            if len(self._states) == _STATES:
+                return _State(bits, self)
+            self._states[bits] = _State(bits, self)
+        return state.setdefault(letter, self._states[bits])
 
-    def step(self, state: int, step: str) -> tuple[int, int]:
+    def step(self, state: _State, step: str) -> tuple[_State, int]:
         """The state after one more step, and the patterns that end at it (or at a slash inside its key)."""
         matched = 0
-        for part in step.split("/") if state else ():
-            state = functools.reduce(self._next, part, self._next(state, "/"))
-            matched |= state & self._all_ends
+        for part in step.split("/") if state.bits else ():
+            state = functools.reduce(operator.getitem, part, state["/"])
+            matched |= state.bits & self._all_ends
         return state, matched
 
 
@@ -102,7 +119,7 @@ def _wanted(tree: Tree, patterns: list[str]) -> list[bool]:
             if step is not NO_STEP:
                 state, matched = matcher.step(state, text := paths.text(step))
                 matched <<= 2
-                for part in text.split("/") if len(trail) <= longest else ():
+                for part in text.split("/") if exact and len(trail) <= longest else ():
                     if (trail := f"{trail}/{part}") in bits:
                         matched |= bits[trail]
                         reached.add(trail)
@@ -128,19 +145,14 @@ def _details(tree: Tree, node: int, children: list[int]) -> set[int]:
     """The children that only describe a container, and stay for as long as it does."""
     origin = tree.type(node)
     first = {BOX: 1, RECORD: len(origin.fields)}.get(origin.core, len(children))
-    return {
-        child
-        for at, child in enumerate(children)
-        if (at >= first or tree.type(child) == STATIC)
-        and tree.type(child) != REFUSED
-        and not tree.has_any(tree.tensors, child)
-    }
+    candidates = children[first:] + [child for child in children[:first] if tree.schema[tree.types[child]] == STATIC]
+    return {child for child in candidates if tree.type(child) != REFUSED and not tree.has_any(tree.tensors, child)}
 
 
 def _pruned(tree: Tree, kept: list[bool]) -> Tree:
     numbers = {origin: number for number, origin in reversed(list(enumerate(tree.schema)))}
     schema = list(tree.schema)
-    dropped = list(itertools.accumulate((not keep for keep in kept), initial=0))
+    dropped = list(itertools.accumulate(map(operator.not_, kept), initial=0))
     types: list[int] = []
     payloads: list[Any] = []
 

@@ -102,7 +102,7 @@ def _level(empty: Parts, entries: list[tuple[list[Any], int, int]]) -> Parts:
 class _Place:
     """A path of the renamed tree. `node` is the leaf that goes there, or the container that its members came from."""
 
-    first: str  # the old path of the first leaf to arrive
+    first: list[str]  # the old path of the first leaf to arrive
     node: int | None = None
     members: dict[Any, "_Place"] = field(default_factory=dict)
 
@@ -113,39 +113,40 @@ def renamed(tree: Tree, rename: Callable[[list[str]], list[str]]) -> Tree:
     A container keeps its type if it keeps its members' names, or if it is a mapping or a plain record.
     """
     finder = Paths(tree)
-    trail: list[Any] = []
-    leaves: list[tuple[tuple[Any, ...], int]] = []
+    trail: list[str] = []
+    leaves: list[tuple[list[str], int]] = []
     parents: dict[int, int] = {}
     pending = [(0, 0, *entry) for entry in reversed(_members(finder, 0))]
     while pending:
         parent, depth, step, node = pending.pop()
-        trail[depth:], parents[node] = [step], parent
+        trail[depth:], parents[node] = [paths.text(step)], parent
         if found := _members(finder, node):
             pending += [(node, depth + 1, *entry) for entry in reversed(found)]
         else:
-            leaves.append((tuple(trail), node))
-    old = [paths.join(steps).replace(".", "/") for steps, _ in leaves]
+            leaves.append((trail.copy(), node))
+    old = ["/".join(steps).replace(".", "/") for steps, _ in leaves]
     new = rename(old)
     if new == old:
         return tree
 
-    places = [root := _Place("")]
+    places = [root := _Place([])]
+    way, previous = [root], list[str]()  # the places along the last new path, and its steps
     # What `select` left out only holds a position, so it gives way to anything that is renamed to there.
     wanted = {path for path, (_, node) in zip(new, leaves) if tree.type(node) != OMITTED}
     for (steps, node), before, after in zip(leaves, old, new):
         if tree.type(node) == OMITTED and after in wanted:
             continue
-        place = root
-        for count, step in enumerate(moved := _steps(steps, before, after), 1):
-            if step not in place.members:
-                places.append(place.members.setdefault(step, _Place(paths.join(steps))))
-            elif count == len(moved) or place.members[step].node is not None:
-                raise MismatchError(
-                    f"rename sends both {plain(place.members[step].first)} and {plain(paths.join(steps))}"
-                    f" to {plain(paths.join(moved[:count]))}"
-                )
-            place = place.members[step]
-        place.node = node
+        moved = _steps(steps, before, after)
+        del way[_known_start(moved, previous) + 1 :]
+        for step in moved[len(way) - 1 :]:
+            members = way[-1].members
+            if step not in members:
+                places.append(members.setdefault(step, _Place(steps)))
+            elif len(way) == len(moved) or members[step].node is not None:
+                first, second, both = map(plain, map("/".join, (members[step].first, steps, moved[: len(way)])))
+                raise MismatchError(f"rename sends both {first} and {second} to {both}")
+            way.append(members[step])
+        way[-1].node, previous = node, moved
     for place in reversed(places):
         if place.members:
             origins = {parents.get(-1 if inner.node is None else inner.node) for inner in place.members.values()}
@@ -159,6 +160,14 @@ def renamed(tree: Tree, rename: Callable[[list[str]], list[str]]) -> Tree:
     return rebuilt(tree, root, expand)
 
 
+def _known_start(steps: list[str], previous: list[str]) -> int:
+    """Some of the containers that two paths share. Neighbours share nearly all, so the search starts from the end."""
+    count, back = max(min(len(steps), len(previous)) - 1, 0), 1
+    while steps[:count] != previous[:count]:
+        count, back = max(count - back, 0), 2 * back
+    return count
+
+
 def _members(finder: Paths, node: int) -> list[tuple[Any, int]]:
     """What only describes a box is not renamed, and stays for as long as the box does."""
     own = finder.entries(node, details=False)
@@ -167,15 +176,12 @@ def _members(finder: Paths, node: int) -> list[tuple[Any, int]]:
     ]
 
 
-def _steps(steps: tuple[Any, ...], before: str, after: str) -> list[Any]:
+def _steps(texts: list[str], before: str, after: str) -> list[str]:
     """The steps of a new path, as text. A name that had dots keeps dots."""
-    texts = list(map(paths.text, steps))
     if before == after:
         return texts
     if not all(parts := after.split("/")):
-        raise MismatchError(
-            f"rename gives {plain(paths.join(steps))} the path {plain(after)!r}, which has an empty step"
-        )
+        raise MismatchError(f"rename gives {plain('/'.join(texts))} the path {plain(after)!r}, which has an empty step")
     if "." not in texts[-1]:
         return parts
     rest, kept = after, list[str]()

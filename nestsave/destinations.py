@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nestsave import collector
 from nestsave.checkpoint import Checkpoint
 from nestsave.packing import parsing
 from nestsave.progress import Meter
@@ -91,21 +92,28 @@ def fetch_into(
     meter: Meter,
 ) -> None:
     """Read numbered tensors into writable ones of the same dtypes. By position, some take only one of `boxes`."""
-    targets: list[Any] = [None] * len(tensors)
-    for cls in set(map(type, tensors)):
-        own = [at for at, tensor in enumerate(tensors) if type(tensor) is cls]
-        put(targets, own, libraries.adapter(libraries.library_of(cls) or "").targets(take(tensors, own)))
     reader, request, scattered = checkpoint.reader, Request(), list[Any]()
-    whole = [at for at, target in enumerate(targets) if type(target) is np.ndarray and at not in boxes]
-    want_tensors(reader, request, np.array(take(numbers, whole), np.int64), take(targets, whole))
-    for at in sorted(set(range(len(targets))).difference(whole)):
-        box = boxes.get(at) or regions.whole(targets[at].shape)
-        if not want_box(reader, request, numbers[at], box, targets[at]):
-            scattered.append((numbers[at], box, targets[at]))
+    with collector.paused():
+        targets, whole, others = _targets(tensors), list[int](), list[int]()
+        for at, target in enumerate(targets):
+            (whole if type(target) is np.ndarray and at not in boxes else others).append(at)
+        want_tensors(reader, request, np.array(take(numbers, whole), np.int64), take(targets, whole))
+        for at in others:
+            box = boxes.get(at) or regions.whole(targets[at].shape)
+            if not want_box(reader, request, numbers[at], box, targets[at]):
+                scattered.append((numbers[at], box, targets[at]))
     with staging.session():
         reader.read(request, verify=verify, threads=threads, meter=meter)
         for number, box, target in scattered:
             put_box(reader, number, box, target, threads=threads, meter=meter)
+
+
+def _targets(tensors: list[Any]) -> list[Any]:
+    targets, classes = tensors.copy(), list(map(type, tensors))
+    for cls in set(classes) - {np.ndarray}:
+        own = [at for at, found in enumerate(classes) if found is cls]
+        put(targets, own, libraries.adapter(libraries.library_of(cls) or "").targets(take(tensors, own)))
+    return targets
 
 
 def _groups(checkpoint: Checkpoint, tree: Tree, numbers: Array, to: str | None, device: Any) -> dict[Type, Array]:

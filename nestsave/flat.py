@@ -150,8 +150,8 @@ def _module(library: str) -> Any:
     return sys.modules["jax.numpy" if library == "jax" else library]
 
 
-def _numeric(live: Live, action: str) -> dict[int, Spec]:
-    """The tensors of numbers outside static fields. Others, such as PRNG keys and strings, are like any other leaf."""
+def _numeric(live: Live, action: str) -> tuple[dict[int, Spec], set[Spec]]:
+    """The tensors of numbers outside static fields, and their distinct specs. PRNG keys and strings are not such."""
     for node in _exposed(live, REFUSED.__eq__):
         value, error = live.tree.payloads[node]
         if code.holds_tensors(value) or isinstance(value, dict | list):
@@ -159,15 +159,12 @@ def _numeric(live: Live, action: str) -> dict[int, Spec]:
             raise UnsupportedTypeError(f"cannot {action} {where} ({code.name_of(type(value))}): {error}")
     nodes = _exposed(live, is_tensor)
     distinct, positions = specs.specs_of(take(live.objects, nodes))
-    found = {
-        node: distinct[at] or specs.spec_of(live[node], live.tree.type(node).kind) for node, at in zip(nodes, positions)
-    }
-    others = {s for s in _distinct(found) if casts.widened(s.dtype) is None or s.variant.startswith(specs.KEY)}
-    return {node: spec for node, spec in found.items() if spec not in others} if others else found
-
-
-def _distinct(found: dict[int, Spec]) -> list[Spec]:
-    return list(dict(zip(map(id, found.values()), found.values())).values())
+    found: dict[int, Any] = dict(zip(nodes, map(distinct.__getitem__, positions)))
+    if None in distinct:
+        found = {node: spec or specs.spec_of(live[node], live.tree.type(node).kind) for node, spec in found.items()}
+        distinct = list(found.values())
+    kept = {s for s in distinct if s and casts.widened(s.dtype) is not None and not s.variant.startswith(specs.KEY)}
+    return found if kept.issuperset(distinct) else {node: spec for node, spec in found.items() if spec in kept}, kept
 
 
 def _exposed(live: Live, test: Callable[[Type], object]) -> list[int]:
@@ -185,7 +182,7 @@ def ravel(tree: Any) -> tuple[Any, Axes]:
     Tied tensors share a part. Mixed dtypes are widened, and it is an error if no dtype holds every value.
     """
     live = Live(tree)
-    found = _numeric(live, "ravel")
+    found, distinct = _numeric(live, "ravel")
     for node in _composites(live):
         raise UnsupportedTypeError(f"cannot ravel {live.paths.describe(node)}: make it a dense array first")
     library = next((spec.library for spec in found.values()), "numpy")
@@ -193,7 +190,7 @@ def ravel(tree: Any) -> tuple[Any, Axes]:
         if spec.library != library or (library == "jax" and not hasattr(live[node], "reshape")):
             what = "abstract" if spec.library == library else f"a {spec.library} tensor among {library} tensors"
             raise UnsupportedTypeError(f"cannot ravel {live.paths.describe(node)}: it is {what}")
-    labels = {spec.dtype: dtypes.label(spec.dtype) for spec in _distinct(found)}
+    labels = {spec.dtype: dtypes.label(spec.dtype) for spec in distinct}
     dtype, ties = _common(set(labels), library), live.ties(list(found))
     leaves, pieces, size = dict[int, Any](), [], 0
     for node, spec in found.items():
@@ -218,7 +215,7 @@ def ravel(tree: Any) -> tuple[Any, Axes]:
 def _joined(tensors: list[Any], library: str) -> Any:
     if library == "numpy":
         return np.concatenate(tensors, axis=None)
-    return _module(library).concatenate([tensor.ravel() for tensor in tensors])
+    return _module(library).concatenate([tensor.flatten() for tensor in tensors])
 
 
 def _common(found: set[DType], library: str) -> DType:
@@ -246,9 +243,9 @@ def _check_exact(live: Live, node: int, spec: Spec, dtype: DType) -> None:
 def zeros_like(tree: Any) -> Any:
     """A tree of new containers in which each numeric tensor is zeros. Ties and all other leaves stay as they are."""
     live = Live(tree)
-    found = _numeric(live, "make zeros like")
+    found, distinct = _numeric(live, "make zeros like")
     ties, leaves = live.ties(list(found)), dict[int, Any]()
-    zeros = {spec.library: _module(spec.library).zeros_like for spec in _distinct(found)} | {"numpy": _numpy_zeros}
+    zeros = {spec.library: _module(spec.library).zeros_like for spec in distinct} | {"numpy": _numpy_zeros}
     for node, spec in found.items():
         first = ties.get(node, node)
         leaves[node] = zeros[spec.library](live.objects[node]) if first == node else leaves[first]

@@ -23,7 +23,7 @@ def restore(plan: Plan, transfer: Transfer) -> Any:
 
     copies = _Copies(plan)
     in_torch = (node for node in live.tree.where(lambda origin: origin.kind == "torch") if node in plan.tensors)
-    dressed = {node: copies.dressed(live[node], plan.tensors[node].tensor) for node in in_torch}
+    dressed = {node: copies.dressed(live.objects[node], plan.tensors[node].tensor) for node in in_torch}
     leaves |= plan.filled(copies.of)
     leaves |= dressed
     kept = [node for node in target.having(Role.TENSOR) if node not in leaves]
@@ -74,9 +74,9 @@ class _Copies:
     def dressed(self, old: Any, new: Any) -> Any:
         """A loaded tensor as a parameter, or as needing gradients, if the template's is."""
         if id(old) not in self._memo:
-            parameter = sys.modules["torch"].nn.Parameter
-            if isinstance(old, parameter):
-                new = parameter(new, old.requires_grad)
+            torch = sys.modules["torch"]
+            if type(old) is not torch.Tensor and isinstance(old, torch.nn.Parameter):  # the second test is slow
+                new = torch.nn.Parameter(new, old.requires_grad)
             elif old.requires_grad:
                 new = new.detach().requires_grad_()
             if is_ordinary(type(old)) and vars(old):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable
 
+from nestsave import collector
 from nestsave.errors import MismatchError
 from nestsave.restoring import hints
 from nestsave.restoring.options import Matching
@@ -57,6 +58,7 @@ class Findings:
         lacks = self.missing and self.options.missing == "error"
         return not (self._refused or lacks or (self.unexpected and self.options.unexpected == "error"))
 
+    @collector.paused()
     def report(self) -> Report:
         texts = self.texts
         report = Report(

@@ -5,11 +5,12 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from nestsave.restoring.renaming import is_position
+from nestsave.restoring.renaming import POSITION
 from nestsave.text import listing, plain
 
 # Only so many paths are tried, so that the time stays in proportion to their count.
 _RULES, _PROBES, _SAMPLE = 6, 8, 1000
+_POSITIONS = re.compile(rf"/(?:{POSITION.pattern})(?![^/])")
 
 
 class Guess(NamedTuple):
@@ -58,8 +59,9 @@ def guess(missing: dict[str, Hashable], unexpected: dict[str, Hashable], matched
     return Guess(rules, sources + moved, bool(moved)) if rules or moved else None
 
 
-def _unnumbered(path: str) -> tuple[str | None, ...]:
-    return tuple(None if is_position(step) else step for step in path.split("/"))
+def _unnumbered(path: str) -> str:
+    """With a dot, which no path holds, for each position."""
+    return _POSITIONS.sub("/.", f"/{path}")
 
 
 def _candidates(missing: dict[str, Hashable], sample: list[tuple[str, str, Hashable]]) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ from nestsave.text import plain
 from nestsave.tree.names import ROOT, Names
 from nestsave.tree.paths import suggest
 
-_POSITION = re.compile(r"0|[1-9][0-9]{0,17}")
+POSITION = re.compile(r"0|[1-9][0-9]{0,17}")
 _HINTS = 20_000
 
 
@@ -44,10 +44,6 @@ def _compiled(rule: Any) -> re.Pattern[str]:
     """No path holds a dot, so a rule that asks for one means the separator."""
     given = re.compile(rule)
     return re.compile(re.sub(r"\\.", lambda escape: escape[0].replace(r"\.", "/"), given.pattern), given.flags)
-
-
-def is_position(step: str) -> bool:
-    return _POSITION.fullmatch(step) is not None
 
 
 def renumbered(
@@ -91,4 +87,5 @@ def _children(names: Names, leaves: Iterable[int]) -> dict[int, list[int]]:
 
 
 def _positions(names: Names, children: list[int]) -> list[int]:
-    return sorted((child for child in children if is_position(names.steps[child])), key=lambda n: int(names.steps[n]))
+    found = (child for child in children if POSITION.fullmatch(names.steps[child]))
+    return sorted(found, key=lambda child: int(names.steps[child]))

@@ -157,7 +157,7 @@ class Saved:
 
     def evident(self, target: Target) -> Array:
         """For each node of the target, the only node of the file that it could take; -1 where `find` must tell."""
-        found = np.full(len(target.tree.types), -1) if self._new else np.array(target.names.twins(self._old))
+        found = np.full(len(target.tree.types), -1) if self._new else target.names.twins(self._old)
         found[~self._is_present[found]] = -1
         slots = np.fromiter(target.slots, np.int64, len(target.slots))
         if rest := slots[found[slots] < 0].tolist():

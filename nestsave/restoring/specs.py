@@ -1,5 +1,8 @@
 """What a live tensor asks of the values that go into it, and how to make or fill one like it."""
 
+import collections
+import functools
+import itertools
 import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -23,12 +26,20 @@ class Spec(NamedTuple):
     variant: str = ""
 
 
+@functools.cache
+def _from_torch(dtype: Any) -> DType | None:
+    return dtypes.named(str(dtype).removeprefix("torch."))
+
+
+def _is_distributed(tensor: Any) -> bool:
+    return not is_ordinary(type(tensor)) and is_distributed(tensor)
+
+
 def spec_of(tensor: Any, library: str) -> Spec:
     if library == "torch":
-        dtype = dtypes.named(str(tensor.dtype).removeprefix("torch."))
-        if dtype is None:
+        if (dtype := _from_torch(tensor.dtype)) is None:
             raise UnsupportedTypeError(f"no file can hold {tensor.dtype}")
-        if is_distributed(tensor):
+        if _is_distributed(tensor):
             from nestsave.sharding import torch_layout
 
             torch_layout.check(tensor)
@@ -48,9 +59,9 @@ def spec_of(tensor: Any, library: str) -> Spec:
 
 def specs_of(tensors: list[Any]) -> tuple[list[Spec | None], list[int]]:
     """The distinct specs, and each tensor's position among them. None is for one that `spec_of` must see alone."""
-    numbers: dict[tuple[Any, ...], int] = {}
+    numbers: dict[tuple[Any, ...], int] = collections.defaultdict(itertools.count().__next__)
     try:
-        positions = [numbers.setdefault((type(each), each.dtype, each.shape), len(numbers)) for each in tensors]
+        positions = [numbers[type(each), each.dtype, each.shape] for each in tensors]
     except RuntimeError:  # one has no shape
         return [None], [0] * len(tensors)
     found: list[Spec | None] = [None] * len(numbers)
@@ -97,11 +108,6 @@ def allocate(spec: Spec, like: Any, device: Any) -> Any:
     return None if place is None else adapter.empty(spec.dtype, spec.shape, place)
 
 
-def place(spec: Spec, like: Any, device: Any) -> Any:
-    """Where `make` is to put a tensor."""
-    return _jax_place(like, device) if spec.library == "jax" else None
-
-
 def make(library: str, variant: str, arrays: list[Array], place: Any) -> list[Any]:
     """Tensors that take over host arrays."""
     adapter = libraries.adapter(library)
@@ -111,18 +117,18 @@ def make(library: str, variant: str, arrays: list[Array], place: Any) -> list[An
 
 def spread(spec: Spec, like: Any) -> layouts.Spread | None:
     """How the tensor lies on several processes or devices, if it does."""
-    if spec.library == "torch" and not is_ordinary(type(like)) and is_distributed(like):
+    if spec.library == "torch" and _is_distributed(like):
         from nestsave.sharding import torch_layout
 
         return torch_layout.Spread(like, spec.dtype)
-    if spec.library == "jax" and len(getattr(place := _jax_place(like, None), "device_set", ())) > 1:
+    if spec.library == "jax" and len(getattr(place := jax_place(like, None), "device_set", ())) > 1:
         from nestsave.sharding import jax_layout
 
         return jax_layout.Spread(place, spec.dtype, spec.shape, spec.variant)
     return None
 
 
-def _jax_place(like: Any, device: Any) -> Any:
+def jax_place(like: Any, device: Any) -> Any:
     """An array that was never committed to a device must stay free to move to the others that it is used with."""
     jax = sys.modules["jax"]
     if isinstance(like, jax.Array):

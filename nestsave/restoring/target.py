@@ -2,10 +2,11 @@
 
 import collections
 import enum
-import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from nestsave.tree import optimizers, pytrees, values
 from nestsave.tree.live import Live, is_tensor
@@ -16,6 +17,7 @@ _EXTRA_STATE = "_extra_state"  # what a torch module calls the result of its `ge
 
 
 class Role(enum.IntEnum):
+    NONE = 0  # a container whose children are the slots
     TENSOR = enum.auto()
     VALUE = enum.auto()
     GENERATOR = enum.auto()
@@ -31,14 +33,14 @@ def is_generator(origin: Type) -> bool:
     return origin.kind == "builtin" and origin.name in values.GENERATORS
 
 
-def _usual_role(origin: Type) -> Role | None:
+def _usual_role(origin: Type) -> Role:
     if origin == REFUSED:
         return Role.UNKNOWN
     if is_tensor(origin):
         return Role.TENSOR
     if origin.core in (VALUE, TENSOR):
         return Role.GENERATOR if is_generator(origin) else Role.VALUE
-    return Role.LIST if origin.core == SEQUENCE else None
+    return Role.LIST if origin.core == SEQUENCE else Role.NONE
 
 
 class Target:
@@ -54,11 +56,11 @@ class Target:
         objects = tree.where(lambda origin: origin.kind == "state")
         for node in objects:
             self._find_roles_in_state(node, roles)
-        wholes = [node for node in tree.containers if roles[node] not in (None, Role.LIST)]
-        is_reached = (~(tree.inside(wholes) | self.names.hidden)).tolist()
-        self.slots: dict[int, Role] = {
-            node: role for node, role in itertools.compress(enumerate(roles), is_reached) if role is not None
-        }
+        wholes = [node for node in tree.containers if roles[node] not in (Role.NONE, Role.LIST)]
+        is_reached = ~(tree.inside(wholes) | self.names.hidden)
+        self._roles = np.frombuffer(bytearray(roles), np.uint8) * is_reached
+        nodes = self._roles.nonzero()[0].tolist()
+        self.slots: dict[int, Role] = dict(zip(nodes, take(roles, nodes)))
         self.stateful = [node for node in objects if is_reached[node]]
         self.stateful.sort(key=lambda node: (tree.ends[node], -node))  # inner objects first
 
@@ -67,7 +69,7 @@ class Target:
         """What the program may hold a reference to, and what a file cannot supply."""
         return self.tree.where(lambda t: t.core == TENSOR or t.kind in ("state", "variable") or is_generator(t))
 
-    def _find_roles_in_state(self, owner: int, roles: list[Role | None]) -> None:
+    def _find_roles_in_state(self, owner: int, roles: list[Role]) -> None:
         tree, holder, node = self.tree, self.live[owner], owner + 1
         is_complete, is_module = pytrees.is_graph_node(type(holder)), optimizers.is_module(holder)
         while node < tree.ends[owner]:
@@ -77,7 +79,7 @@ class Target:
                     roles[node] = Role.OPEN
             elif not is_complete and roles[node] not in (Role.UNKNOWN, Role.FIXED):
                 roles[node] = self._role_in_state(node, owner) or roles[node]
-            is_over = roles[node] not in (None, Role.LIST) or tree.type(node).kind == "state"
+            is_over = roles[node] not in (Role.NONE, Role.LIST) or tree.type(node).kind == "state"
             node = tree.ends[node] if is_over else node + 1
 
     def _is_unsettled(self, node: int) -> bool:
@@ -90,7 +92,7 @@ class Target:
     def _has_extra_state(self) -> bool:
         return self.names.mentions(_EXTRA_STATE)
 
-    def _role_in_state(self, node: int, owner: int) -> Role | None:
+    def _role_in_state(self, node: int, owner: int) -> Role:
         """A fresh object's state is often not yet in its final form: a history is empty, or a best value is None."""
         tree, holder, value = self.tree, self.live[owner], self.live[node]
         if node <= tree.content(owner):
@@ -101,8 +103,8 @@ class Target:
             ):
                 return Role.OPTIMIZER
             if optimizers.is_module(holder) or tree.type(node).core == BOX or (tree.type(node).core == MAP and value):
-                return None
-        return None if tree.has_any(self.held, node) or tree.has_any(self._code, node) else Role.OPEN
+                return Role.NONE
+        return Role.NONE if tree.has_any(self.held, node) or tree.has_any(self._code, node) else Role.OPEN
 
     def holder(self, node: int) -> Any:
         """The object in whose state a node is, or None."""
@@ -115,7 +117,7 @@ class Target:
         return {name for name, count in counts.items() if count > 1}
 
     def having(self, *roles: Role) -> list[int]:
-        return [node for node, role in self.slots.items() if role in roles]
+        return np.array([role in roles for role in Role])[self._roles].nonzero()[0].tolist()
 
     def wholes(self) -> set[int]:
         """The names of slots that take a subtree as it is."""

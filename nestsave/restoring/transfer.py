@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nestsave import collector
 from nestsave.checkpoint import Checkpoint
 from nestsave.destinations import fetch_into
 from nestsave.progress import Meter
@@ -111,19 +112,21 @@ class Transfer:
             specs.write(fill.spec, fill.tensor, region, casts.cast(array, fill.spec.dtype))
         for batch in self._batches(whole, _BATCH_BYTES):
             arrays = self._read(batch, mapped=self.mmap)
-            if len(firsts := {id(array): array for array in arrays}) < len(arrays):
+            if len(set(map(id, arrays))) < len(arrays):
                 # What is tied only in the file must come apart in the target.
-                arrays = [array.copy() if firsts.pop(id(array), None) is None else array for array in arrays]
+                firsts = dict(zip(map(id, reversed(arrays)), reversed(range(len(arrays)))))
+                arrays = [array if firsts[id(array)] == at else array.copy() for at, array in enumerate(arrays)]
             self._make(batch, arrays)
 
+    @collector.paused()
     def _make(self, fills: list[Fill], arrays: list[Array]) -> None:
         """Tensors that go to one place are made together."""
         groups = collections.defaultdict(list)
         for at, fill in enumerate(fills):
-            library, dtype, _, variant = spec = fill.spec
+            library, dtype, _, variant = fill.spec
             if fill.dtype != dtype:
                 arrays[at] = casts.cast(arrays[at], dtype)
-            groups[library, variant, specs.place(spec, fill.like, self.device)].append(at)
+            groups[library, variant, specs.jax_place(fill.like, self.device) if library == "jax" else None].append(at)
         for (library, variant, place), own in groups.items():
             for fill, tensor in zip(take(fills, own), specs.make(library, variant, take(arrays, own), place)):
                 fill.tensor = tensor

@@ -69,6 +69,7 @@ def is_tensor(origin: Type) -> bool:
     return origin.core == TENSOR and origin.kind != libraries.PYTHON
 
 
+@functools.lru_cache(maxsize=64)
 def is_ordinary(cls: type) -> bool:
     """Whether a class of torch tensors is nothing but values in memory."""
     return cls in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
@@ -139,7 +140,7 @@ class Live:
         found = []
         for library in {origin.kind for origin in self.tree.schema if is_tensor(origin)}:
             is_own = self.tree.mask(lambda origin: origin[:2] == (TENSOR, library))  # noqa: B023
-            own = list(itertools.compress(nodes, is_own[nodes].tolist()))
+            own = nodes if is_own.sum() == len(self.tree.tensors) else [node for node in nodes if is_own[node]]
             if len(set(places := _places(take(self.objects, own), library))) < len(own):
                 counts = collections.Counter(places)
                 found += [node for node, place in zip(own, places) if counts[place] > 1]

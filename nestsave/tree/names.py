@@ -8,6 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from nestsave.tensors.dtypes import Array
 from nestsave.tree import paths
 from nestsave.tree.nodes import BOX, MAP, SEQUENCE, Tree
 from nestsave.tree.paths import Paths
@@ -25,6 +28,9 @@ class Names:
         head, slash, step = path.replace(".", "/").rpartition("/")
         if slash:
             name = self._numbers.get((name, head)) or self._add_head(name, head)
+        return self._child(name, step)
+
+    def _child(self, name: int, step: str) -> int:
         found = self._numbers.setdefault((name, step), count := len(self.steps))
         if found == count:
             self.parents.append(name)
@@ -42,7 +48,7 @@ class Names:
             rest, _, step = rest.rpartition("/")
             steps.append(step)
         for step in reversed(steps):
-            name = self.below(name, step)
+            name = self._child(name, step)
         self._numbers[start, head] = name
         return name
 
@@ -133,9 +139,11 @@ class Outline:
         steps = itertools.chain.from_iterable(filter(None, self._steps))
         return any(type(step) is str and step.endswith(text) for step in steps)
 
-    def twins(self, other: "Outline") -> list[int]:
+    def twins(self, other: "Outline") -> Array:
         """For each node, the other's node that the very same steps lead to, among the very same siblings; or -1."""
         ours, theirs, found = self._steps, other._steps, [-1] * len(self._steps)
+        if ours == theirs and self._ends == other._ends:
+            return np.arange(len(found))
         node = twin = 0
         while node < len(found):
             found[node] = twin
@@ -147,4 +155,4 @@ class Outline:
                 twin += 1
             else:
                 node, twin = self._ends[node], other._ends[twin]
-        return found
+        return np.array(found)

@@ -69,10 +69,10 @@ def is_tensor(origin: Type) -> bool:
     return origin.core == TENSOR and origin.kind != libraries.PYTHON
 
 
-@functools.lru_cache(maxsize=64)
 def is_ordinary(cls: type) -> bool:
     """Whether a class of torch tensors is nothing but values in memory."""
-    return cls in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
+    torch = sys.modules["torch"]
+    return cls is torch.Tensor or cls is torch.nn.Parameter
 
 
 class Live:

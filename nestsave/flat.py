@@ -25,7 +25,7 @@ from nestsave.tree.paths import Path, suggest
 # Axes keep their tree with these in it. They load as themselves anywhere, so axes need nothing else to be saved.
 _Part = records.record("nestsave.Part", "start shape dtype")
 _Unbuilt = records.class_for(Type(BOX, "unbuilt", "", ("value", "name")))  # for `from_state`, once it has tensors
-_PART = Parts(Type(VALUE, "part"))
+_PART = Parts(_Part._origin._replace(core=VALUE, fields=()))  # a leaf, since its fields would be most of the nodes
 
 
 def _split_skeleton(cls: type) -> split.Splitter:

@@ -150,8 +150,9 @@ class _Match:
             return
         current, findings = self.ours["state"].get(key, {}), self.findings
         shapes = {self.plan.saved.form(node).shape for node in self._stored(entry)}
+        above = self._at("state", key)
         for field, value in entry.items():
-            name = self._at("state", key, field)
+            name = findings.names.below(above, paths.text(field))
             if isinstance(value, _Stored):
                 if libraries.library_of(type(current.get(field))) == "torch":
                     fill = self.plan.fill(name, value.node, specs.spec_of(current[field], "torch"), current[field])

@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nestsave.errors import MismatchError
@@ -89,16 +89,15 @@ def select(tree: Tree, patterns: Patterns | None) -> Tree:
     if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
         raise ValueError(f"select must be a pattern or a list of patterns, not {patterns!r}")
     wanted = _wanted(tree, patterns)
-    kept = wanted.copy()
+    kept, details_of = wanted.copy(), functools.partial(_details, tree, set(tree.where(STATIC.__eq__)))
     for node in reversed(tree.containers):
         if children := tree.children(node):
-            details = _details(tree, node, children)
-            kept[node] = any(kept[child] for child in children if child not in details) or (
-                wanted[node] and all(child in details for child in children)
-            )
+            details = details_of(node, children)
+            members = [child for child in children if child not in details] if details else children
+            kept[node] = any(map(kept.__getitem__, members)) if members else wanted[node]
     if not any(kept):
         raise MismatchError(f"select={patterns!r} leaves nothing")
-    return _pruned(tree, kept)
+    return _pruned(tree, kept, details_of)
 
 
 def _wanted(tree: Tree, patterns: list[str]) -> list[bool]:
@@ -130,7 +129,8 @@ def _wanted(tree: Tree, patterns: list[str]) -> list[bool]:
             raise MismatchError(f"select={plain(pattern)!r} matches nothing; {_near_misses(finder, pattern)}")
     excluding = 2 + sum(end for pattern, end in ends.items() if pattern.startswith("!"))
     everything = all(pattern.startswith("!") for pattern in patterns)
-    return [not matched & excluding and bool(matched or everything) for matched in matches]
+    verdicts = {matched: not matched & excluding and bool(matched or everything) for matched in set(matches)}
+    return list(map(verdicts.__getitem__, matches))
 
 
 def _near_misses(finder: Paths, pattern: str) -> str:
@@ -141,15 +141,15 @@ def _near_misses(finder: Paths, pattern: str) -> str:
     return paths.suggest(pattern.removeprefix("!").replace("*", ""), known)
 
 
-def _details(tree: Tree, node: int, children: list[int]) -> set[int]:
+def _details(tree: Tree, statics: set[int], node: int, children: list[int]) -> set[int]:
     """The children that only describe a container, and stay for as long as it does."""
     origin = tree.type(node)
     first = {BOX: 1, RECORD: len(origin.fields)}.get(origin.core, len(children))
-    candidates = children[first:] + [child for child in children[:first] if tree.schema[tree.types[child]] == STATIC]
+    candidates = [*children[first:], *statics.intersection(children)]
     return {child for child in candidates if tree.type(child) != REFUSED and not tree.has_any(tree.tensors, child)}
 
 
-def _pruned(tree: Tree, kept: list[bool]) -> Tree:
+def _pruned(tree: Tree, kept: list[bool], details_of: Callable[[int, list[int]], set[int]]) -> Tree:
     numbers = {origin: number for number, origin in reversed(list(enumerate(tree.schema)))}
     schema = list(tree.schema)
     dropped = list(itertools.accumulate(map(operator.not_, kept), initial=0))
@@ -175,10 +175,10 @@ def _pruned(tree: Tree, kept: list[bool]) -> Tree:
             add(OMITTED, None)
             continue
         children = tree.children(node)
-        details = _details(tree, node, children)
+        details = details_of(node, children)
         if origin.core == MAP:
-            payload = [key for key, child in zip(payload, children) if kept[child]]
-            children = [child for child in children if kept[child]]
+            stay = list(map(kept.__getitem__, children))
+            payload, children = list(itertools.compress(payload, stay)), list(itertools.compress(children, stay))
         elif origin.attributes:
             count = len(origin.fields)
             pairs = [pair for pair in zip(origin.attributes, children[count:]) if kept[pair[1]] or pair[1] in details]

@@ -11,6 +11,7 @@ import numpy as np
 
 from nestsave import collector
 from nestsave.errors import AbsentPathError, MismatchError, UnsupportedTypeError
+from nestsave.packing import parsing
 from nestsave.restoring import casts, specs
 from nestsave.restoring.specs import Spec
 from nestsave.tensors import dtypes, libraries
@@ -114,7 +115,12 @@ class Axes(Mapping[Path, slice]):
         return self._live.rebuilt(dict(zip(self._nodes, tensors)), 0, {"unbuilt": _build_registered})
 
 
-registry.register(Axes, to_state=lambda axes: axes._live[0], from_state=Axes, name="nestsave.Axes")
+def _saved_axes(skeleton: Any) -> Axes:
+    with parsing("the state of an Axes"):
+        return Axes(skeleton)
+
+
+registry.register(Axes, to_state=lambda axes: axes._live[0], from_state=_saved_axes, name="nestsave.Axes")
 
 
 def _views(vector: Any, start: int, shape: Shape, count: int) -> list[Any]:

@@ -1,6 +1,7 @@
 """Pair each slot of a target with what the file has at its path."""
 
 import enum
+import operator
 import reprlib
 from typing import Any
 
@@ -222,6 +223,7 @@ class _Matcher:
             parts = dict(saved.paths.entries(source))
             data = parts.get("values", parts.get("data"))
             shape = self._build(parts["shape"]) if "shape" in parts else saved.form(parts["data"]).shape
+            shape = tuple(map(operator.index, shape))
             dtype = None if data is None else dtypes.label(saved.form(data).dtype)
         if dtype not in (None, wanted := str(self.live[node].dtype).removeprefix("torch.")):
             self.findings.differ(name, Difference("dtype", dtype, wanted))
@@ -293,7 +295,14 @@ class _Matcher:
         return _SHORT.repr(self._build(source))
 
 
-_SHORT = reprlib.Repr()
+class _Short(reprlib.Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        # reprlib goes by the name of a class, which a file chooses, and it raises on a huge int.
+        is_built_in = type(x) in (tuple, list, dict, set, frozenset, str)
+        return super().repr1(x, level) if is_built_in else self.repr_instance(x, level)
+
+
+_SHORT = _Short()
 _SHORT.maxother = _SHORT.maxstring = 80
 
 

@@ -15,13 +15,11 @@ from nestsave import limits
 from nestsave.errors import CorruptFileError, about
 from nestsave.formats.interface import cause, damaged, unsupported
 from nestsave.store import files
-from nestsave.store.workers import Crew, Job, thread_count
 from nestsave.tensors import dtypes, source
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.source import Deferred, Source
 
-PIECE = 1 << 20
-_TINY_JOB = 16 << 10
+_BIG_ENDIAN = ">" if np.little_endian else ">="
 _LARGEST = 1 << 62  # bytes in a tensor, leaving out its empty axes
 EXPANSION = 1 << 15  # the most that deflate or zstd can achieve
 
@@ -70,13 +68,14 @@ def in_file(
     length = os.fstat(file.fileno()).st_size
     if offset + nbytes > length:
         return damaged(f"the file is truncated: it has {length:,} bytes, and this tensor ends at {offset + nbytes:,}")
-    return misfit(dtype_name, shape, nbytes, original) or _InFile(file, offset, dtype_name or "", tuple(shape))
+    problem = misfit(dtype_name, shape, nbytes, original)
+    return problem or InFile(file, offset, np.dtype(dtypes.named(dtype_name or "")), tuple(shape))
 
 
-class _InFile(Deferred):
-    def __init__(self, file: io.FileIO, offset: int, dtype_name: str, shape: Shape) -> None:
-        super().__init__(np.dtype(dtypes.named(dtype_name)), shape)
-        self._file, self._offset = file, offset
+class InFile(Deferred):
+    def __init__(self, file: io.FileIO, offset: int, dtype: DType, shape: Shape) -> None:
+        super().__init__(dtype, shape)
+        self._file, self._offset = self.place = file, offset
 
     def fill(self, start: int, out: Array) -> None:
         with about(str(self._file.name)):
@@ -96,7 +95,7 @@ class Swapped(Deferred):
 
 
 def little_endian(tensor: Source) -> Source:
-    return Swapped(tensor) if tensor.dtype.str.startswith(">") and tensor.dtype.kind in "iufc" else tensor
+    return Swapped(tensor) if tensor.dtype.byteorder in _BIG_ENDIAN and tensor.dtype.kind in "iufc" else tensor
 
 
 @dataclass(eq=False)
@@ -151,27 +150,3 @@ class Streamed(Deferred):
             self._held, self._decoded = [], self.nbytes
             raise DamagedTensorError(self, cause(error)) from error
         return self._held[-1]
-
-
-def pieces(tensor: Source, start: int = 0, stop: int | None = None, elements: int = 0) -> Iterator[Array]:
-    """The bytes of a run of elements, in new vectors of about 1 MiB, or of so many `elements`."""
-    width = tensor.dtype.itemsize
-    step = elements or max(PIECE // max(width, 1), 1)
-    stop = math.prod(tensor.shape) if stop is None else stop
-    for at in range(start, stop if width else start, step):
-        out = np.empty(min(step, stop - at) * width, np.uint8)
-        source.fill(tensor, at * width, out)
-        yield out
-
-
-def crew(jobs: list[Job], nbytes: int, threads: int | None = None) -> Crew[Job]:
-    """Threads for jobs that have this many bytes in all. On tiny ones they would only fight over the interpreter."""
-    return Crew(jobs, thread_count(threads) if nbytes >= len(jobs) * _TINY_JOB else 1)
-
-
-def whole(tensor: Source) -> Array:
-    if not isinstance(tensor, Deferred):
-        return tensor
-    out = np.empty(tensor.shape, tensor.dtype)
-    tensor.fill(0, dtypes.as_bytes(out))
-    return out

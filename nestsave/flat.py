@@ -19,7 +19,7 @@ from nestsave.tensors.dtypes import DType, Shape
 from nestsave.text import counted, plain
 from nestsave.tree import code, records, registry, split
 from nestsave.tree.live import Live, is_tensor, splitter
-from nestsave.tree.names import Names, Outline
+from nestsave.tree.names import Names, NodeNames
 from nestsave.tree.nodes import BOX, REFUSED, VALUE, Parts, Type, take
 from nestsave.tree.paths import Path, suggest
 
@@ -44,7 +44,7 @@ class Axes(Mapping[Path, slice]):
 
     @cached_property
     def _names(self) -> tuple[Names, list[int]]:
-        return (names := Names()), Outline(self._live.tree, names).column
+        return (names := Names()), NodeNames(self._live.tree, names).column
 
     @cached_property
     def _runs(self) -> list[tuple[int, Shape, str, int]]:

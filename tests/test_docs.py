@@ -53,7 +53,8 @@ def test_the_command_reference_has_each_option():
     page = (ROOT / "docs/cli.md").read_text()
     for name, command in main.commands.items():
         assert f"\n## {name}\n" in page
-        flags = {(option.secondary_opts or option.opts)[-1] for option in command.params if option.opts[0][0] == "-"}
+        options = [option for option in command.params if option.opts[0].startswith("-")]
+        flags = {max(option.opts + option.secondary_opts, key=len) for option in options}
         assert flags - set(re.findall(r"--[\w-]+", page)) == set()
 
 

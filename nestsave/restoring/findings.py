@@ -11,7 +11,7 @@ from nestsave.restoring.options import Matching
 from nestsave.restoring.report import Difference, Report
 from nestsave.tensors.dtypes import Shape
 from nestsave.text import plain
-from nestsave.tree.names import Outline
+from nestsave.tree.names import NodeNames
 
 _SAMPLE = 2000
 
@@ -22,7 +22,7 @@ class Findings:
     `~node` stands for the name of a node of the target, so that no name is made unless it is shown.
     """
 
-    def __init__(self, target: Outline, options: Matching) -> None:
+    def __init__(self, target: NodeNames, options: Matching) -> None:
         self.names, self.options, self._target = target.names, options, target
         self.texts = functools.partial(_texts, target)
         self.loaded: list[int] = []
@@ -110,5 +110,5 @@ class Findings:
             raise error
 
 
-def _texts(target: Outline, names: Iterable[int]) -> list[str]:
+def _texts(target: NodeNames, names: Iterable[int]) -> list[str]:
     return target.names.texts(target[~name] if name < 0 else name for name in names)

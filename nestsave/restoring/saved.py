@@ -18,7 +18,7 @@ from nestsave.tensors.dtypes import Array
 from nestsave.text import plain
 from nestsave.tree import paths, per_rank
 from nestsave.tree.live import is_tensor
-from nestsave.tree.names import Names, Outline
+from nestsave.tree.names import Names, NodeNames
 from nestsave.tree.nodes import LEAVES, OMITTED, PLAIN, Tree, take
 from nestsave.tree.optimizers import PARAMETER_PATHS
 from nestsave.tree.paths import Path, Paths
@@ -33,7 +33,7 @@ class Saved:
         self.tree = tree
         self.paths = Paths(tree)
         self.omitted = tree.where(OMITTED.__eq__)
-        self._old = Outline(tree, names)
+        self._old = NodeNames(tree, names)
         self._taken = np.zeros(len(tree.types), bool)
         absent = tree.mask(lambda origin: origin == OMITTED or origin.kind == "unset")
         self._is_present = ~(self._old.hidden | absent | tree.inside(absent.nonzero()[0].tolist()))

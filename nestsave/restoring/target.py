@@ -10,7 +10,7 @@ import numpy as np
 
 from nestsave.tree import optimizers, pytrees, values
 from nestsave.tree.live import Live, is_tensor
-from nestsave.tree.names import Names, Outline
+from nestsave.tree.names import Names, NodeNames
 from nestsave.tree.nodes import BOX, MAP, REFUSED, SEQUENCE, STATIC, TENSOR, VALUE, Type, take
 
 _EXTRA_STATE = "_extra_state"  # what a torch module calls the result of its `get_extra_state`
@@ -47,7 +47,7 @@ class Target:
     def __init__(self, root: Any, names: Names) -> None:
         self.live = live = Live(root)
         self.tree = tree = live.tree
-        self._all_names, self.names = names, Outline(tree, names)
+        self._all_names, self.names = names, NodeNames(tree, names)
         self._code = tree.where(lambda origin: origin.kind == "code" or origin in (STATIC, REFUSED))
         self.owners: dict[int, int] = {}  # for a node in an object's state, that object
         roles = list(map(list(map(_usual_role, tree.schema)).__getitem__, tree.types))

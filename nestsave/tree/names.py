@@ -98,8 +98,8 @@ class _Inexact(list[Any]):
 _THROUGH = [None]  # the steps of a box that holds nothing but its content
 
 
-class Outline:
-    """The shape of a tree without its values: `outline[node]` is a name. None is made until one is asked for."""
+class NodeNames:
+    """The name of each node of a tree, by its number. None is made until one is asked for."""
 
     def __init__(self, tree: Tree, names: Names) -> None:
         self.names, self._ends = names, tree.ends
@@ -117,9 +117,6 @@ class Outline:
             self._steps[node] = steps
         for node in self.hidden.nonzero()[0].tolist():
             self._steps[node] = None
-        for box in tree.where(lambda origin: origin.core == BOX and origin.attributes):
-            if (own := self._steps[box]) and any(step in (self._steps[box + 1] or ()) for step in own[1:]):
-                self._steps[box] = _Inexact(own)
 
     def __getitem__(self, node: int) -> int:
         return self.column[node]
@@ -139,7 +136,7 @@ class Outline:
         steps = itertools.chain.from_iterable(filter(None, self._steps))
         return any(type(step) is str and step.endswith(text) for step in steps)
 
-    def twins(self, other: "Outline") -> Array:
+    def twins(self, other: "NodeNames") -> Array:
         """For each node, the other's node that the very same steps lead to, among the very same siblings; or -1."""
         ours, theirs, found = self._steps, other._steps, [-1] * len(self._steps)
         if ours == theirs and self._ends == other._ends:

@@ -17,7 +17,7 @@ from nestsave.restoring import checks, matching, specs
 from nestsave.store import arrays
 from nestsave.tensors import regions
 from nestsave.tree import live
-from nestsave.tree.names import Names, Outline
+from nestsave.tree.names import Names, NodeNames
 
 Pair = collections.namedtuple("Pair", "a b")
 KEYS = ["a", "b", "c", "0", 0, 1, True, None, "a.b", "a/b", "b.0", ""]
@@ -78,7 +78,7 @@ def one_by_one(patch):
         for tensor, out in zip(tensors.tolist(), outs):
             arrays.want_region(reader, request, tensor, regions.whole(out.shape), out)
 
-    patch.setattr(Outline, "twins", lambda self, _: np.full(len(self.hidden), -1))
+    patch.setattr(NodeNames, "twins", lambda self, _: np.full(len(self.hidden), -1))
     patch.setattr(matching._Matcher, "_exact_fits", lambda *_: {})
     patch.setattr(specs, "specs_of", lambda tensors: ([None], [0] * len(tensors)))
     patch.setattr(live, "_places", lambda tensors, _: [None] * len(tensors))

@@ -216,3 +216,16 @@ def test_bad_options(path, options, error, message):
     nestsave.save(path, [1])
     with pytest.raises(error, match=message):
         nestsave.load(path, **options)
+
+
+class Labelled(dict):
+    pass
+
+
+@pytest.mark.parametrize("item, attribute", [([], np.ones(2)), ([], 1), ([np.ones(3)], [])])
+def test_a_key_and_an_attribute_of_one_name_fit_their_own_file(path, item, attribute):
+    state = Labelled(a=item)
+    state.a = attribute
+    nestsave.save(path, state)
+    loaded = nestsave.load(path, like=state)
+    assert_same((loaded["a"], loaded.a), (item, attribute))

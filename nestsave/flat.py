@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -37,10 +38,25 @@ class Axes(Mapping[Path, slice]):
     """Where each tensor of a tree lies in its vector: `axes["l1/weight"]` is a slice, and so is `axes["l1"]`."""
 
     def __init__(self, skeleton: Any) -> None:
-        self._live = Live(skeleton, _split_skeleton)
-        self._nodes = self._live.tree.where(_PART.type.__eq__)
-        self._parts: list[tuple[int, Shape, str]] = take(self._live.objects, self._nodes)
-        self.size: int = max((start + math.prod(shape) for start, shape, _ in self._parts), default=0)
+        # Walking it calls methods of its classes, which a load must not do.
+        self._skeleton = skeleton
+
+    @cached_property
+    def _live(self) -> Live:
+        return Live(self._skeleton, _split_skeleton)
+
+    @cached_property
+    def _nodes(self) -> list[int]:
+        return self._live.tree.where(_PART.type.__eq__)
+
+    @cached_property
+    def _parts(self) -> list[tuple[int, Shape, str]]:
+        return take(self._live.objects, self._nodes)
+
+    @cached_property
+    def size(self) -> int:
+        with parsing("the state of an Axes"):
+            return max((operator.index(start) + math.prod(shape) for start, shape, _ in self._parts), default=0)
 
     @cached_property
     def _names(self) -> tuple[Names, list[int]]:
@@ -115,12 +131,7 @@ class Axes(Mapping[Path, slice]):
         return self._live.rebuilt(dict(zip(self._nodes, tensors)), 0, {"unbuilt": _build_registered})
 
 
-def _saved_axes(skeleton: Any) -> Axes:
-    with parsing("the state of an Axes"):
-        return Axes(skeleton)
-
-
-registry.register(Axes, to_state=lambda axes: axes._live[0], from_state=_saved_axes, name="nestsave.Axes")
+registry.register(Axes, to_state=lambda axes: axes._skeleton, from_state=Axes, name="nestsave.Axes")
 
 
 def _views(vector: Any, start: int, shape: Shape, count: int) -> list[Any]:

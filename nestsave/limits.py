@@ -4,6 +4,7 @@ from nestsave.errors import LimitError
 
 NODES = 50_000_000  # in a tree, and entries in any other array of a table
 DEPTH = 1_000_000
+RECURSIVE_DEPTH = 1_000  # of the containers that Python frees by recursion in C, which would overflow its stack
 NESTING = 16  # of structures and arrays in one dtype
 KEY_NESTING = 32  # of arrays and maps in one encoded key. A tuple takes two
 KEY_BYTES = 1 << 16  # of a key that is no plain value, encoded

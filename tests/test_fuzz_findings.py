@@ -66,7 +66,7 @@ def test_saved_axes_with_an_invalid_part_are_refused(path):
     forge(path, nodes=lambda nodes: nodes["state"][1].__setitem__(nodes["state"][1].index(0), "start"))
     for like in (None, axes):
         with pytest.raises(nestsave.CorruptFileError, match="Axes"):
-            nestsave.load(path, like=like)
+            nestsave.load(path, like=like).unravel(np.ones(3))
 
 
 @pytest.mark.parametrize("value", [nestsave.record("dict", "a")([1]), [1 << 20_000]], ids=["named dict", "huge int"])

@@ -57,6 +57,7 @@ def nested(wrap, depth):
             "",
             "x: the nest",
         ),
+        (nested("slice(state)", limits.RECURSIVE_DEPTH + 1), "", "nesting of deques"),
         ("state = {tuple(range(50_000)): 1}", "", "size of a key"),
         (f"state = {{'x': np.empty(0, 'V{limits.BLOCK_BYTES + 1}')}}", "", "x: the size of one element"),
         ("state = np.broadcast_to(np.uint8(0), 10**9)", "chunk_bytes=1", "size of /index"),
@@ -107,6 +108,10 @@ def sample(path):
 
 PAST = {
     "depth": lambda: {"nodes": tree([3] * (limits.DEPTH + 1), [1] * limits.DEPTH + [0])},
+    "nesting of deques": lambda: {
+        "schema": added(["box", "deque", "", ["value", "maxlen"], []]),
+        "nodes": tree([4, 3] * 200_000 + [0] * 200_001, [None, 1] * 200_000 + [None] * 200_001),
+    },
     "nesting of a key": lambda: with_key(nest(0, lambda key: ["builtin", "builtins.tuple", [key]], 100)),
     "size of a key": lambda: with_key(["builtin", "fractions.Fraction", [3**500_000, 2**800_000]]),
     "nesting of a dtype": lambda: with_form(nest("int8", lambda base: {"base": base, "shape": [1]}, 100), []),
@@ -207,3 +212,17 @@ def test_a_small_file_is_cheap_to_open_and_inspect(sample, name):
 def test_the_cap_is_real(path):
     result = run(CAPPED, path, 50, 20, "", "bytearray(100 << 20)", check=False)
     assert "MemoryError" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "fields, types, payloads, outcome",
+    [
+        ("objects items shape dtype", [3, 6, 0, 0, 0], [0, 2, "a", 10**9, None], "CorruptFileError"),
+        ("masked data mask fill_value hard_mask", [1, 0, 5, 0], [0, None, [0, 10**8, 1], False], "masked("),
+    ],
+)
+def test_the_parts_of_an_array_cannot_ask_for_memory(sample, fields, types, payloads, outcome):
+    kind, *fields = fields.split()
+    others = ["value", "builtin", "builtins.range", [], []], ["sequence", "tuple", "", [], []]
+    forge(sample, schema=added(["record", kind, "", fields, []], *others), nodes=tree([4, *types], [None, *payloads]))
+    assert capped(sample, "nestsave.load(path)", megabytes=100)[0].startswith(outcome)

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -76,6 +77,14 @@ def label(dtype: DType, variant: str) -> str:
     return variant if variant.startswith(KEY) else dtypes.label(dtype)
 
 
+@functools.cache
+def _fits_storage() -> Callable[[Any], bool]:
+    """An import statement for each tensor would take longer than the check."""
+    from nestsave.tensors.torch_adapter import fits_storage
+
+    return fits_storage
+
+
 def why_not_writable(spec: Spec, tensor: Any) -> str | None:
     if spec.library == "jax":
         return "JAX arrays cannot be changed"
@@ -84,12 +93,14 @@ def why_not_writable(spec: Spec, tensor: Any) -> str | None:
             return "a meta tensor has no memory"
         if not is_ordinary(type(tensor)):
             return None if is_distributed(tensor) else "a subclass of Tensor may hold more than its values"
-        if not tensor.untyped_storage().nbytes() and tensor.numel():
-            return "its storage has been freed"
+        if not _fits_storage()(tensor):
+            return "its storage has been freed or cut short"
+        if not tensor.data_ptr() and tensor.numel():
+            return "it has no memory of its own"
     elif spec.library == "numpy" and not tensor.flags.writeable:
         return "the array is read-only"
     strides = tensor.stride() if spec.library == "torch" else tensor.strides
-    if 0 in strides and 0 not in spec.shape and any(n > 1 and not stride for n, stride in zip(spec.shape, strides)):
+    if 0 in strides and tensor.nbytes and any(n > 1 and not stride for n, stride in zip(spec.shape, strides)):
         return "it is broadcast, so its elements share memory"
     return None
 

@@ -17,7 +17,7 @@ from nestsave.sharding.layouts import Spread
 from nestsave.store.arrays import read_region, read_tensors
 from nestsave.store.index import Form
 from nestsave.store.workers import Crew, batches, thread_count
-from nestsave.tensors import regions
+from nestsave.tensors import dtypes, regions
 from nestsave.tensors.dtypes import Array, DType
 from nestsave.tensors.regions import Region
 from nestsave.tree.nodes import take
@@ -115,7 +115,7 @@ class Transfer:
             if len(set(map(id, arrays))) < len(arrays):
                 # What is tied only in the file must come apart in the target.
                 firsts = dict(zip(map(id, reversed(arrays)), reversed(range(len(arrays)))))
-                arrays = [array if firsts[id(array)] == at else array.copy() for at, array in enumerate(arrays)]
+                arrays = [array if firsts[id(array)] == at else _copy(array) for at, array in enumerate(arrays)]
             self._make(batch, arrays)
 
     @collector.paused()
@@ -166,3 +166,8 @@ class Transfer:
             return arrays
         numbers, reader = np.array([fill.source for fill in fills], np.int64), self.checkpoint.reader
         return read_tensors(reader, numbers, mapped=mapped, verify=self.verify, threads=self.threads, meter=self.meter)
+
+
+def _copy(array: Array) -> Array:
+    """With the padding of a structure, which NumPy's own copy skips."""
+    return np.ndarray(array.shape, array.dtype, dtypes.as_bytes(array).copy())

@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,10 +69,10 @@ class Plan:
 
 
 def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
-    numbered: dict[tuple[DType, Shape], int] = collections.defaultdict(itertools.count().__next__)
-    form_numbers = map(numbered.__getitem__, map(operator.attrgetter("dtype", "shape"), sources))
-    tensor_forms = np.fromiter(form_numbers, np.uint32, len(sources))
-    forms = [Form(dtypes.carried(dtype), shape) for dtype, shape in numbered]
+    forms, tensor_forms = _numbered(sources, "dtype", "shape")
+    if any(form.dtype.names and dtypes.named(form.dtype.names[0]) is None for form in forms):
+        # NumPy calls two structures equal even if only one is aligned.
+        forms, tensor_forms = _numbered(sources, "dtype", "shape", "dtype.isalignedstruct")
     for number, form in enumerate(forms):
         try:
             dtypes.encode(form.dtype)
@@ -108,6 +108,12 @@ def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
             members = list(map(sources.__getitem__, order[low:high]))
             datasets.append(_pool(members, edges[low : high + 1] - edges[low], block_bytes, chunked))
     return Plan(forms, tensor_forms, starts, datasets)
+
+
+def _numbered(sources: list[Source], *attributes: str) -> tuple[list[Form], Array]:
+    numbers: dict[tuple[Any, ...], int] = collections.defaultdict(itertools.count().__next__)
+    found = np.fromiter(map(numbers.__getitem__, map(operator.attrgetter(*attributes), sources)), np.uint32)
+    return [Form(dtypes.carried(dtype), shape) for dtype, shape, *_ in numbers], found
 
 
 def _named(number: int, tensor: Source, block_bytes: int, chunked: bool) -> Dataset:

@@ -46,11 +46,20 @@ def variant(tensor: Any) -> str:
     is_strided = tensor.layout is torch.strided
     if tensor.is_nested or (not is_strided and tensor.is_mkldnn):
         raise UnsupportedTypeError("it is not a dense tensor; convert it with unbind() or to_dense()")
-    if is_strided and not tensor.untyped_storage().nbytes() and tensor.numel():
-        raise UnsupportedTypeError("its storage has been freed, so it has no values")
+    if is_strided and not fits_storage(tensor):
+        raise UnsupportedTypeError("its storage has been freed or cut short, so it has no values")
     if cls is torch.Tensor:
         return "grad" if tensor.requires_grad else ""
     return "parameter+grad" if tensor.requires_grad else "parameter"
+
+
+def fits_storage(tensor: Any) -> bool:
+    width = tensor.itemsize
+    if tensor.is_contiguous():
+        reach = tensor.nbytes
+    else:
+        reach = width * (1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride())))
+    return tensor.storage_offset() * width + reach <= tensor.untyped_storage().nbytes() or not tensor.numel()
 
 
 def identities(tensors: list[Any]) -> list[Hashable]:
@@ -71,7 +80,7 @@ class _Memory(ctypes.Array[ctypes.c_char]):
 
 
 class _Copied(Deferred):
-    """A tensor that only torch can read: it is on a device, or has a pending conjugation or negation."""
+    """A tensor that only torch can read: it is on a device, has no memory, or is yet to be conjugated or negated."""
 
     def __init__(self, tensor: Any, dtype: DType) -> None:
         super().__init__(dtype, tuple(tensor.shape))
@@ -94,14 +103,14 @@ def _source(tensor: Any) -> Source:
     assert dtype is not None
     if 0 in (shape := tensor.shape):
         return np.empty(shape, dtype)
-    if tensor.is_conj() or tensor.is_neg():
+    if not (address := tensor.data_ptr()) or tensor.is_conj() or tensor.is_neg():
         return _Copied(tensor, dtype)
     strides = None if tensor.is_contiguous() else tuple(stride * dtype.itemsize for stride in tensor.stride())
     if (ordinal := _gpu(tensor)) is not None and not staging.unavailable():
-        return staging.DeviceTensor(tensor, ordinal, tensor.data_ptr(), dtype, tuple(shape), strides)
+        return staging.DeviceTensor(tensor, ordinal, address, dtype, tuple(shape), strides)
     if not tensor.is_cpu:
         return _Copied(tensor, dtype)
-    memory: Any = _Memory.from_address(tensor.data_ptr())
+    memory: Any = _Memory.from_address(address)
     memory.storage = tensor.untyped_storage()
     return np.ndarray(shape, dtype, memory, 0, strides)
 

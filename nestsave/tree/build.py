@@ -111,7 +111,7 @@ def _maker(origin: Type, imports: Collection[str]) -> Maker | None:
 
 
 def _defaultdict(items: dict[Any, Any], factory: Any) -> Any:
-    known = factory is None or isinstance(factory, Placeholder) or factory in values.BUILTIN_CLASSES
+    known = type(factory) is Placeholder or any(factory is each for each in (None, *values.BUILTIN_CLASSES))
     require(known, "its factory is not from the fixed list")
     return collections.defaultdict(factory, dict.copy(items))
 

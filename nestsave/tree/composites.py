@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from nestsave import limits
 from nestsave.errors import UnsupportedTypeError
 from nestsave.packing import require
-from nestsave.tree.nodes import RECORD, Parts, Static, Type
+from nestsave.tree.nodes import RECORD, SCALARS, Parts, Static, Type
 
 _SPARSE_PARTS = {
     "sparse_coo": ("_indices", "_values"),
@@ -23,8 +24,13 @@ def split_objects(array: Any) -> Parts:
     return Parts(origin, None, (list(array.flat), Static(array.shape), Static(array.dtype)))
 
 
+def _is_shape(shape: Any) -> bool:
+    return type(shape) is tuple and len(shape) <= limits.DIMENSIONS and all(type(length) is int for length in shape)
+
+
 def build_objects(items: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
-    require(type(items) is list and math.prod(shape) == len(items) and dtype.char in "OT", "its parts disagree")
+    require(type(items) is list and _is_shape(shape) and isinstance(dtype, np.dtype), "a part has the wrong type")
+    require(math.prod(shape) == len(items) and dtype.char in "OT", "its parts disagree")
     if dtype.char == "T":
         require(all(type(item) is str for item in items), "an item is not a string")
         return np.array(items, dtype).reshape(shape)
@@ -40,9 +46,12 @@ def split_masked(array: Any) -> Parts:
 
 
 def build_masked(data: Any, mask: Any, fill: Any, hard: bool) -> Any:
-    """None if the parts were loaded into another library."""
-    if not isinstance(data, np.ndarray) or not isinstance(mask, np.ndarray | None):
+    """None if the parts were loaded into another library, or if NumPy would have to interpret the fill value."""
+    is_scalar = type(fill) in SCALARS or isinstance(fill, np.generic)
+    if not isinstance(data, np.ndarray) or not isinstance(mask, np.ndarray | None) or not is_scalar:
         return None
+    fits = mask is None or (mask.shape, mask.dtype) == (data.shape, np.ma.make_mask_descr(data.dtype))
+    require(fits and type(hard) is bool, "its mask does not fit its data")
     return np.ma.MaskedArray(data, np.ma.nomask if mask is None else mask, fill_value=fill, hard_mask=hard)
 
 
@@ -61,6 +70,7 @@ def build_sparse(torch: Any, layout: str, *children: Any) -> Any:
     if torch is None or not all(isinstance(part, torch.Tensor) for part in parts):
         return None
     require(layout in _SPARSE_PARTS, "unknown sparse layout")
+    require(_is_shape(shape) and type(coalesced) is bool and type(variant) is str, "a part has the wrong type")
     if layout == "sparse_coo":
         tensor = torch.sparse_coo_tensor(*parts, shape, is_coalesced=coalesced, check_invariants=True)
     else:

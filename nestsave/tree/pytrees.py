@@ -60,7 +60,9 @@ def build_mapping(name: str, contents: dict[Any, Any]) -> Any:
 
 def build_variable(cls: type, value: Any, metadata: dict[str, Any]) -> Any:
     variable: Any = object.__new__(cls)
-    template = sys.modules["flax.nnx"].Variable.from_metadata(value, metadata | {"hijax": False, "ref": False})
+    template = sys.modules["flax.nnx"].Variable.from_metadata(
+        value, dict.copy(metadata) | {"hijax": False, "ref": False}
+    )
     slots = classes.slots(cls)
     classes.set_attributes(variable, slots, classes.attributes(template, classes.slots(type(template))))
     return variable

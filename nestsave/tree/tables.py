@@ -9,12 +9,15 @@ from nestsave import collector, limits
 from nestsave.packing import pack, pack_in_runs, parsing, require, unpack
 from nestsave.tree.nodes import BOX, CORES, MAP, PLAIN, RECORD, REFUSED, SCALARS, SEQUENCE, Tree, Type, take
 
+_RECURSIVE = ("deque", "defaultdict", "objects", "slice")
+
 
 def encode(state: Tree, metadata: Tree) -> tuple[bytes, bytes]:
     """The schema of the types in use, and the nodes of both trees."""
     numbers = {PLAIN: 0}
     nodes = {}
     for name, tree in (("state", state), ("metadata", metadata)):
+        _check_recursive_depth(tree)
         counts = np.bincount(tree.type_column).tolist()
         renumbered = [count and numbers.setdefault(origin, len(numbers)) for origin, count in zip(tree.schema, counts)]
         nodes[name] = [np.array(renumbered, np.uint32).take(tree.type_column), tree.payloads]
@@ -71,8 +74,21 @@ def _check(tree: Tree, tensor_count: int) -> None:
     require(tree.arities.min() >= 0 and tree.arities.max() < len(types), "a count of children is impossible")
     awaited = 1 + np.cumsum(tree.arities - 1)
     require(awaited[-1] == 0 and (awaited[:-1] > 0).all(), "the nodes do not make one tree")
-    if len(tree.containers) > limits.DEPTH:
-        depth = np.zeros(len(types) + 1, np.int64)
-        depth[tree.containers] = 1
-        np.subtract.at(depth, np.array(tree.ends)[tree.containers], 1)
-        limits.check("the depth of the tree", int(depth.cumsum().max()), limits.DEPTH)
+    _check_depth("the depth of the tree", tree, tree.containers, limits.DEPTH)
+    _check_recursive_depth(tree)
+
+
+def _check_recursive_depth(tree: Tree) -> None:
+    if any(origin.kind in _RECURSIVE for origin in tree.schema):
+        nodes = tree.where(lambda origin: origin.kind in _RECURSIVE)
+        _check_depth(
+            "the nesting of deques, defaultdicts, slices and object arrays", tree, nodes, limits.RECURSIVE_DEPTH
+        )
+
+
+def _check_depth(what: str, tree: Tree, nodes: list[int], limit: int) -> None:
+    if len(nodes) > limit:
+        depth = np.zeros(len(tree.types) + 1, np.int64)
+        depth[nodes] = 1
+        np.subtract.at(depth, take(tree.ends, nodes), 1)
+        limits.check(what, int(depth.cumsum().max()), limit)

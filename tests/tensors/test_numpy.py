@@ -156,3 +156,16 @@ def test_a_tensor_and_a_bytes_value_over_4_gib(path):
 def test_transposed_tensor_of_several_tiles(again, rows):
     array = weights(rows, 3, 40).transpose(2, 1, 0)[::-1]
     assert_same(again(array, chunk_bytes=50_000), array)
+
+
+def test_equal_structures_keep_their_own_alignment(again):
+    arrays = [np.zeros(2, np.dtype("i4,i4", align=align)) for align in (True, False)]
+    assert [array.dtype.isalignedstruct for array in again(arrays)] == [True, False]
+
+
+def test_padding_and_empty_structures_are_restored(path):
+    padded = np.frombuffer(bytes(range(16)), np.dtype("i1,i4", align=True))
+    nestsave.save(path, [padded, padded, np.zeros(3, [])])
+    target = [padded.copy(), padded.copy(), np.zeros(3, [])]
+    assert [bytes(array.data) for array in nestsave.load(path, like=target)[:2]] == [bytes(range(16))] * 2
+    assert nestsave.load_into(path, target).ok

@@ -166,3 +166,21 @@ def test_training_resumes_bit_for_bit(again):
     train(second, loaded["data"])
     for name in first:
         assert_same(second[name].state_dict(), first[name].state_dict())
+
+
+def test_a_tensor_of_zeros_without_memory(again, path):
+    x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    (gradient,) = torch.autograd.grad(torch.sgn(x).sum(), x)
+    assert gradient.data_ptr() == 0
+    assert again([gradient])[0].tolist() == [0, 0, 0]
+    with pytest.raises(nestsave.UnsupportedTypeError, match="no memory"):
+        nestsave.load_into(path, [gradient])
+
+
+@pytest.mark.parametrize("view", [lambda t: t, lambda t: t.T, lambda t: t[3:]], ids=["whole", "transposed", "end"])
+def test_a_storage_that_was_cut_short_is_neither_read_nor_written(path, view):
+    nestsave.save(path, [tensor := view(torch.ones(4, 5))])
+    tensor.untyped_storage().resize_(4 * 5 * 4 - 1)
+    for action in (nestsave.save, nestsave.load_into):
+        with pytest.raises(nestsave.UnsupportedTypeError, match="cut short"):
+            action(path, [tensor])

@@ -250,3 +250,30 @@ def test_generation_config(again):
 def test_stand_in_for_a_subclass_can_be_pickled(again):
     loaded = again(type("Gone", (dict,), {})(a=1))
     assert_same(pickle.loads(pickle.dumps(loaded)), loaded)
+
+
+@dataclasses.dataclass(eq=False)
+class Spy:
+    def _called(self, *_, **__):
+        raise SystemExit("a load called a method of a class that the file chose")
+
+    __eq__ = __array__ = __or__ = _called
+
+
+def test_a_class_in_an_odd_place_is_not_called(path, monkeypatch):
+    def retyped(kind):
+        return lambda schema: schema[[entry[1] for entry in schema].index("record")].__setitem__(slice(3), kind)
+
+    masked = nestsave.record("R", "data mask fill_value hard_mask")(np.ones(2), None, Spy(), False)
+    nestsave.save(path, masked)
+    forge(path, schema=retyped(["record", "masked", ""]))
+    assert type(nestsave.load(path).fill_value) is Spy
+
+    nestsave.save(path, nestsave.record("R", "value default_factory")({}, Spy()))
+    forge(path, schema=retyped(["box", "defaultdict", ""]))
+    with pytest.raises(nestsave.CorruptFileError, match="factory"):
+        nestsave.load(path)
+
+    nestsave.save(path, nestsave.ravel([Spy()])[1])
+    monkeypatch.setattr(Spy, "state_dict", Spy._called, raising=False)
+    assert type(nestsave.load(path)) is nestsave.Axes

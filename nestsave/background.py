@@ -25,7 +25,7 @@ from nestsave.tree.select import Patterns
 
 _PIECE = 16 << 20
 _SMALL = 64 << 10
-_MADV_WIPEONFORK = 18
+_MADV_FREE, _MADV_WIPEONFORK = 8, 18  # Linux has them even where Python was built without their names
 
 
 def save_async(
@@ -134,7 +134,7 @@ class _Snapshot:
         """Until the next snapshot, the system may take these pages if it runs short."""
         if self._mapping is not None:
             with suppress(OSError):
-                self._mapping.madvise(mmap.MADV_FREE)
+                self._mapping.madvise(_MADV_FREE)
 
 
 _SNAPSHOT = _Snapshot()

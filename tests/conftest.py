@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from effort import scaled, tally
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import nestsave
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a job in the background
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

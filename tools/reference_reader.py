@@ -174,6 +174,7 @@ def read_tree(tree: Any, schema: list[Any], rows: int) -> list[list[Any]]:
     need(is_array(tree, list, list) and len(tree[0]) == len(tree[1]), "a tree must be two arrays of one length")
     nodes = []
     awaited = [1]  # For each open container, how many of its children are still to come.
+    recursive = [0]  # For each, how many around and including it are of the kinds that have a limit of their own.
     for position, payload in zip(*tree):
         need(awaited, "nodes are left over after the tree")
         need(is_count(position) and position < len(schema), "a node's type must be in the schema")
@@ -195,8 +196,11 @@ def read_tree(tree: Any, schema: list[Any], rows: int) -> list[list[Any]]:
         need(core in ("value", "tensor") or len(awaited) <= 1_000_000, "limit: depth")
         awaited[-1] -= 1
         awaited.append(children)
+        recursive.append(recursive[-1] + (kind in ("deque", "defaultdict", "objects", "slice")))
+        need(recursive[-1] <= 1000, "limit: depth of the kinds that Python frees by recursion")
         while awaited and not awaited[-1]:
             awaited.pop()
+            recursive.pop()
     need(not awaited, "nodes are missing from the tree")
     return nodes
 

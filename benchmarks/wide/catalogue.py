@@ -58,7 +58,7 @@ _PEERS = {
 # The others take several times as long for each tensor.
 _FOR_MANY = {
     "numpy": (SAFETENSORS, "pickle", "Flax msgpack"),
-    "torch": ("safetensors", "pickle"),
+    "torch": ("safetensors", SAFETENSORS, "pickle", "Flax msgpack"),
     "jax": (SAFETENSORS, "pickle", "Flax msgpack"),
 }
 _FOR_LARGE = {

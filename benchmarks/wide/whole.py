@@ -68,7 +68,7 @@ def mmap_load(case: Case) -> list[Contender]:
     return [
         case.reader(OURS, lambda path: case.ready(nestsave.load(path, mmap=True))),
         case.reader(SAFETENSORS, functools.partial(_mapped, case), "safetensors mmap"),
-        *_loads(case, ["pickle"]),  # mapping costs more than reading where tensors are small
+        *_loads(case, case.peers),  # mapping costs more than reading where tensors are small
     ]
 
 
@@ -103,7 +103,7 @@ def load_into(case: Case) -> list[Contender]:
     return [
         reader(OURS, lambda path: nestsave.load_into(path, target)),
         reader(SAFETENSORS, functools.partial(copied, functools.partial(_mapped, case)), "safetensors mmap + copy"),
-        reader("pickle", functools.partial(copied, case.format("pickle").load), "pickle + copy"),
+        *(reader(name, functools.partial(copied, case.format(name).load), f"{name} + copy") for name in case.peers),
     ]
 
 

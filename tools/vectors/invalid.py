@@ -33,6 +33,7 @@ _RAW = bytes(range(4)) * 16
 _BASE = Draft([mapping(["w", "step"]), tensor(0), plain(7)], [Tensor("int16", [32], _RAW)])
 _DATA = Draft([plain(None)], blocks=[block(_RAW)], order=[0, "schema", "nodes", "index"], gap=b"rest").encode()
 _NAME = "blocks.nestdata"
+_SLICE = Node("record", "slice", "", None, ("start", "stop", "step"))
 _ROOT = replace(_BASE, blocks=[block(_RAW, file=1, offset=516)], files=[data_file(_NAME, _DATA)], beside={_NAME: _DATA})
 
 
@@ -474,6 +475,7 @@ def _limits() -> None:
         ("key-nesting", "A key has 17 nested tuples.", _keyed(nested_key(17))),
         ("key-bytes", "A key has 65,537 bytes.", _keyed(tuple_key("k" * 65509))),
         ("dtype-nesting", "A dtype has 17 nested structures.", _form(nested_dtype(17))),
+        ("recursive-depth", "1,001 slices are nested.", _tree(*[_SLICE] * 1001, *[plain(None)] * 2003)),
         ("axes", "A tensor has 65 axes.", _form("uint8", [1] * 65, b"\0")),
         ("element-bytes", "An element has 2^30 + 1 bytes.", _form(f"|V{2**30 + 1}")),
         ("block-bytes", "A block decodes to 2^30 + 1 bytes.", zeros(2**30 + 1, [*[2**17] * 2**13, 1])),

@@ -19,10 +19,9 @@ from nestsave.tensors import dtypes, libraries, regions, staging
 from nestsave.tensors.dtypes import Array
 from nestsave.tensors.regions import Region
 from nestsave.text import listing, plain, size
-from nestsave.tree.nodes import TENSOR, Tree, Type, put, take
+from nestsave.tree.nodes import NDARRAY, TENSOR, Tree, Type, put, take
 from nestsave.tree.paths import Paths
 
-_NDARRAY = Type(TENSOR, "numpy")
 _BATCH_BYTES = 128 << 20  # of host copies on their way to a device
 
 
@@ -55,7 +54,7 @@ def fetch(
         return read_tensors(reader, chosen, mapped=mmap, verify=verify, threads=threads, meter=meter)
 
     groups = _groups(checkpoint, tree, numbers, to, device)
-    if list(groups) == [_NDARRAY] and not any(dtype.names for dtype, _ in reader.index.forms):
+    if list(groups) == [NDARRAY] and not any(dtype.names for dtype, _ in reader.index.forms):
         return read(numbers)
     places = {origin.kind: libraries.adapter(origin.kind).device(device) for origin in groups}
     tensors: list[Any] = [None] * len(numbers)
@@ -129,7 +128,7 @@ def _groups(checkpoint: Checkpoint, tree: Tree, numbers: Array, to: str | None, 
         if to is not None and origin.kind not in (to, libraries.PYTHON):
             origin = Type(TENSOR, to)
         elif origin.kind not in kept:
-            origin = _NDARRAY
+            origin = NDARRAY
         if reason := libraries.unavailable(origin.kind):
             problems[plain(reason)].append(positions)
             continue
@@ -143,7 +142,7 @@ def _groups(checkpoint: Checkpoint, tree: Tree, numbers: Array, to: str | None, 
         groups[origin].append(positions)
     if problems:
         left = np.sort(np.concatenate([positions for found in problems.values() for positions in found]))
-        groups[_NDARRAY].append(left)
+        groups[NDARRAY].append(left)
         finder = Paths(tree)
         where = listing([finder.describe(tree.tensors[at], "the tensor") for at in left[:3]], 3, len(left))
         warnings.warn(f"{checkpoint.name}: {'; '.join(problems)}, so these load as NumPy arrays: {where}", stacklevel=4)

@@ -4,9 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
-
-import numpy as np
 
 from nestsave import formats, saving
 from nestsave.checkpoint import Checkpoint
@@ -14,12 +11,12 @@ from nestsave.describing.summary import Forms
 from nestsave.errors import CorruptFileError, UnsupportedTypeError, about
 from nestsave.formats import downloads
 from nestsave.formats.interface import AGAIN, DAMAGED, UNSUPPORTED, cause
-from nestsave.formats.streams import EXPANSION, DamagedTensorError
+from nestsave.formats.streams import DamagedTensorError
+from nestsave.limits import EXPANSION
 from nestsave.store import places
 from nestsave.store.arrays import stored
-from nestsave.store.index import Form
 from nestsave.store.local import Place
-from nestsave.tensors import dtypes
+from nestsave.store.plan import numbered_forms
 from nestsave.tensors.source import Source
 from nestsave.text import listing, plain
 from nestsave.tree import reshaping
@@ -114,10 +111,7 @@ class Foreign(Opened):
             tree = _readable(erase(imported.state), max(_ANY_FILE_BYTES, self.file_bytes * EXPANSION))
             contents = saving.gather(tree, saving.erase_metadata(imported.metadata))
         self.tree, self.metadata_tree, self._sources = contents.tree, contents.metadata, contents.sources
-        numbered: dict[tuple[Any, ...], int] = {}
-        numbers = [numbered.setdefault((tensor.dtype, tensor.shape), len(numbered)) for tensor in self._sources]
-        distinct = [Form(dtypes.carried(dtype), shape) for dtype, shape in numbered]
-        self.forms = Forms(distinct, np.array(numbers, np.int64))
+        self.forms = Forms(*numbered_forms(self._sources))
 
     def source(self, tensor: int) -> Source:
         return self._sources[tensor]

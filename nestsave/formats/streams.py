@@ -15,13 +15,12 @@ from nestsave import limits
 from nestsave.errors import CorruptFileError, about
 from nestsave.formats.interface import cause, damaged, unsupported
 from nestsave.store import files
+from nestsave.store.index import Form
 from nestsave.tensors import dtypes, source
 from nestsave.tensors.dtypes import Array, DType, Shape
 from nestsave.tensors.source import Deferred, Source
 
 _BIG_ENDIAN = ">" if np.little_endian else ">="
-_LARGEST = 1 << 62  # bytes in a tensor, leaving out its empty axes
-EXPANSION = 1 << 15  # the most that deflate or zstd can achieve
 
 
 class DamagedTensorError(CorruptFileError):
@@ -51,7 +50,7 @@ def wrong_shape(dtype: DType, shape: Sequence[Any], nbytes: int) -> Any:
         return damaged(f"its shape has {len(shape):,} axes")
     if not all(type(length) is int and length >= 0 for length in shape) or math.prod(shape) * dtype.itemsize != nbytes:
         return damaged(f"its shape {tuple(shape)} of {dtypes.label(dtype)} does not fit its {nbytes:,} bytes")
-    if math.prod(filter(None, shape)) * max(dtype.itemsize, 1) >= _LARGEST:
+    if Form(dtype, tuple(shape)).is_impossibly_large:
         return damaged(f"its shape {tuple(shape)} is impossibly large")
     return None
 

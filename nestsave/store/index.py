@@ -39,6 +39,11 @@ class Form(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_impossibly_large(self) -> bool:
+        """An empty tensor can be too: its other axes still count."""
+        return math.prod(filter(None, self.shape)) * max(self.dtype.itemsize, 1) >= _LARGEST
+
     def check_limits(self) -> None:
         limits.check("a tensor's number of dimensions", len(self.shape), limits.DIMENSIONS)
         limits.check("the size of one element", self.dtype.itemsize, limits.BLOCK_BYTES)
@@ -229,11 +234,11 @@ def decode(data: Any, file_length: int, tables: tuple[header.Table, ...]) -> Ind
 
 
 def _form(encoded: Any, shape: list[int]) -> Form:
-    form = Form(dtype := dtypes.decode(encoded), tuple(shape))
+    form = Form(dtypes.decode(encoded), tuple(shape))
     form.check_limits()
     require(type(encoded) is str or "base" not in encoded, "a tensor's dtype is a subarray")
     require(type(shape) is list and all(type(n) is int and n >= 0 for n in shape), "a shape is not made of counts")
-    require(math.prod(filter(None, shape)) * max(dtype.itemsize, 1) < _LARGEST, "a shape is impossibly large")
+    require(not form.is_impossibly_large, "a shape is impossibly large")
     return form
 
 

@@ -69,10 +69,10 @@ class Plan:
 
 
 def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
-    forms, tensor_forms = _numbered(sources, "dtype", "shape")
+    forms, tensor_forms = numbered_forms(sources)
     if any(form.dtype.names and dtypes.named(form.dtype.names[0]) is None for form in forms):
         # NumPy calls two structures equal even if only one is aligned.
-        forms, tensor_forms = _numbered(sources, "dtype", "shape", "dtype.isalignedstruct")
+        forms, tensor_forms = numbered_forms(sources, "dtype.isalignedstruct")
     for number, form in enumerate(forms):
         try:
             dtypes.encode(form.dtype)
@@ -110,9 +110,10 @@ def plan(sources: list[Source], block_bytes: int, chunked: bool) -> Plan:
     return Plan(forms, tensor_forms, starts, datasets)
 
 
-def _numbered(sources: list[Source], *attributes: str) -> tuple[list[Form], Array]:
+def numbered_forms(sources: list[Source], *also: str) -> tuple[list[Form], Array]:
+    """The distinct forms, and each tensor's position among them. `also` names more attributes that tell them apart."""
     numbers: dict[tuple[Any, ...], int] = collections.defaultdict(itertools.count().__next__)
-    found = np.fromiter(map(numbers.__getitem__, map(operator.attrgetter(*attributes), sources)), np.uint32)
+    found = np.fromiter(map(numbers.__getitem__, map(operator.attrgetter("dtype", "shape", *also), sources)), np.uint32)
     return [Form(dtypes.carried(dtype), shape) for dtype, shape, *_ in numbers], found
 
 

@@ -9,11 +9,10 @@ from nestsave import collector, limits
 from nestsave.errors import LimitError, NestsaveError, UnsupportedTypeError
 from nestsave.tensors.python_adapter import LONG
 from nestsave.tree import code, optimizers, split, values
-from nestsave.tree.nodes import DICT, LIST, PLAIN, REFUSED, SCALARS, STATIC, TENSOR, TUPLE, Parts, Tree, Type
+from nestsave.tree.nodes import DICT, LIST, NDARRAY, PLAIN, REFUSED, SCALARS, STATIC, TUPLE, Parts, Tree
 from nestsave.tree.paths import Paths
 
 _NUMBERS = frozenset((type(None), bool, int, float))
-_NDARRAY = Type(TENSOR, "numpy")
 _MANY = 64  # children, from which two passes in C are faster than one in Python
 _LARGE = 4096  # nodes
 _CYCLE = "it contains itself, and a file holds only trees"
@@ -53,7 +52,7 @@ def _visit(
     A few lists that each hold the next one twice make billions of nodes. To refuse those at once, a first pass only
     counts a large container that it meets again. The loop is dense, since a call costs more than most nodes do.
     """
-    numbers = {origin: number for number, origin in enumerate((PLAIN, _NDARRAY, DICT, LIST, TUPLE))}
+    numbers = {origin: number for number, origin in enumerate((PLAIN, NDARRAY, DICT, LIST, TUPLE))}
     types: list[int] = []
     payloads: list[Any] = []
     splitters: dict[type, split.Splitter] = {}

@@ -40,6 +40,7 @@ class Type(NamedTuple):
 
 
 PLAIN = Type(VALUE, "plain")
+NDARRAY = Type(TENSOR, "numpy")
 DICT, ORDERED_DICT = Type(MAP, "dict"), Type(MAP, "OrderedDict")
 LIST, TUPLE = Type(SEQUENCE, "list"), Type(SEQUENCE, "tuple")
 OMITTED = Type(VALUE, "omitted")  # what `select` left out

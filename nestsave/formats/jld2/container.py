@@ -17,8 +17,8 @@ import zstandard
 
 from nestsave.errors import UnsupportedTypeError
 from nestsave.formats.interface import truncated
-from nestsave.formats.streams import EXPANSION
 from nestsave.formats.unwinding import Call, unwind
+from nestsave.limits import EXPANSION
 from nestsave.packing import require
 from nestsave.store.identify import HDF5
 from nestsave.tensors.dtypes import Shape
